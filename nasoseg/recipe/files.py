@@ -10,6 +10,7 @@ from nasoseg.bundled import bundled_folder
 from nasoseg.errors import UserError
 from nasoseg.recipe.refiners import recipe_class
 from nasoseg.recipe.whole import Recipe
+from nasoseg.text import read_text
 
 _LONGEST_LINE_OF_BASES = 20
 
@@ -38,11 +39,11 @@ def _read_table(name_or_path: str, depth: int) -> dict[str, Any]:
     bundled = bundled_recipes()
     path, choices = bundled.get(name_or_path.lower(), Path(name_or_path)), ", ".join(bundled)
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(read_text(path))
     except OSError as error:
         raise UserError(name_or_path, f"is no readable recipe; give a TOML file or one of {choices}.") from error
     except ValueError as error:
-        raise UserError(name_or_path, f"is not TOML in UTF-8 ({error}); correct it and save it again.") from error
+        raise UserError(name_or_path, f"is not TOML ({error}); correct it and save it again.") from error
     if "extends" not in table:
         if "without" in table:
             raise UserError(name_or_path, 'has `without` but no base; add a line such as extends = "default".')
