@@ -7,6 +7,9 @@ from pathlib import Path
 
 from nasoseg.case import SequenceName
 
+# Of "a.seg.nrrd" the "seg" stays, since it tells a label.
+_FORMAT_SUFFIX = re.compile(r"\.(?:nii(?:\.gz)?|nrrd|nhdr|mh[ad])$")
+
 
 def words(alternatives: str, chinese: str = "") -> re.Pattern[str]:
     """A pattern for whole words in `plain` text; digits may touch them. Chinese words need no space around them."""
@@ -16,7 +19,7 @@ def words(alternatives: str, chinese: str = "") -> re.Pattern[str]:
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Lower case, with single spaces for separators and around T1 and T2: "AxT1WI+C.nii" gives "ax t1 +c"."""
-    text = re.sub(r"\.nii(\.gz)?$", "", unicodedata.normalize("NFKC", name).casefold())
+    text = _FORMAT_SUFFIX.sub("", unicodedata.normalize("NFKC", name).casefold())
     text = re.sub(r"t2w? ?\*", "t2star", text)
     text = re.sub(
         r"(?<![a-z])(|[ces]|ce|gd|fs|d|o?ax|tra|o?cor|o?sag|pre|post)(t[12])(?!\d)(?:wi?(?!e))?", r"\1 \2 ", text

@@ -1,7 +1,8 @@
-"""NIfTI files."""
+"""Volumes in files. Wherever NIfTI is read, so are NRRD and MetaImage; only NIfTI is written."""
 
 import hashlib
 import logging
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +16,19 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from nasoseg.errors import UserError
+from nasoseg.formats import itk_files
+from nasoseg.formats.itk_files import Segment, is_itk_file
 from nasoseg.formats.light_nibabel import HeaderDataError, ImageFileError, nib
 from nasoseg.grid import Array, Grid, Shape, Volume, check_grid
 
+SUFFIX = re.compile("(?:{})$".format("|".join(map(re.escape, (".nii", ".nii.gz", *itk_files.SUFFIXES)))), re.I)
+
+_GZIP_MAGIC = b"\x1f\x8b"
 _FRAME_PREFIX = "frame="
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _REVERSED_AXES = [2, 1, 0, 3]
 _PIECE_BYTES = 2**19
+_NOT_GREY = "holds colour or complex voxels; export the magnitude image in grey levels."
 # ISA-L's stubs give its error as an instance.
 _DAMAGE: Any = (OSError, EOFError, ValueError, OverflowError, zlib.error, IsalError, ImageFileError, HeaderDataError)
 
@@ -42,38 +49,36 @@ class NiftiHeader:
     grid: Grid
     mark: Mark | None
     series_digest: str
+    segments: tuple[Segment, ...] = ()  # of a 3D Slicer segmentation
 
     def was_made_on(self, series_uid: str) -> bool:
         return bool(series_uid) and self.series_digest == _series_digest(series_uid)
 
 
 def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz")) and not path.name.startswith(".")
+    return bool(SUFFIX.search(path.name)) and not path.name.startswith(".")
 
 
 def nifti_stem(path: Path) -> str:
-    return path.name[: path.name.lower().rindex(".nii")]
+    return SUFFIX.sub("", path.name)
 
 
 def read_header(path: Path) -> NiftiHeader:
     with explained(path):
+        if is_itk_file(path):
+            grid, segments = itk_files.read_layout(path)
+            return NiftiHeader(grid, None, "", segments)
         image = _open(path)
         mark = next((mark for mark in Mark if mark == _text(image, "intent_name")), None)
         return NiftiHeader(_grid(image, path), mark, _text(image, "db_name") if "db_name" in image.header else "")
 
 
-def read_nifti(path: Path) -> Volume:
-    """The voxels, scaled as the header says, with NaN and infinity as zero."""
+def read_nifti(path: Path, layer: int | None = None) -> Volume:
+    """The voxels, scaled as the header says, with NaN and infinity as zero. `layer` is a segment's."""
     with explained(path):
-        image = _open(path)
-        grid = _grid(image, path)
-        if image.get_data_dtype().kind not in "iuf":
-            raise UserError(path, "holds colour or complex voxels; export the magnitude image in grey levels.")
-        with _stream(path, "rb") as stream:
-            stream.seek(image.dataobj.offset)
-            voxels = _read_array(stream, grid.shape, image.get_data_dtype())
-            stream.read(1)  # gzip verifies its checksum only at the end of the stream
-    voxels = nib.volumeutils.apply_read_scaling(voxels, image.dataobj.slope, image.dataobj.inter)
+        voxels, grid = itk_files.read_voxels(path, layer) if is_itk_file(path) else _read_voxels(path)
+    if voxels.dtype.kind not in "iuf":
+        raise UserError(path, _NOT_GREY)
     voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
     if voxels.dtype.kind == "f":
         voxels = np.nan_to_num(voxels.astype(np.float32, copy=False), copy=False, posinf=0, neginf=0)
@@ -91,7 +96,7 @@ def write_nifti(
     voxels = volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels
     image = nib.Nifti1Image(voxels.T, None, dtype=voxels.dtype)
     header: Any = image.header
-    if overlays:
+    if overlays and not is_itk_file(overlays):
         source = _open(overlays).header
         quaternion = [f"{kind}_{axis}" for kind, axes in (("quatern", "bcd"), ("qoffset", "xyz")) for axis in axes]
         for field in ("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z", *quaternion):
@@ -113,8 +118,9 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(path, "is missing or may not be read; check the path and its permissions.") from error
-    except _DAMAGE as error:
-        raise UserError(path, "is truncated, damaged or not NIfTI; copy or export it again.") from error
+    except (RuntimeError, *_DAMAGE) as error:  # the first is SimpleITK's
+        kind = path.suffix[1:].upper() if is_itk_file(path) else "NIfTI"
+        raise UserError(path, f"is truncated, damaged or not {kind}; copy or export it again.") from error
 
 
 def _series_digest(series_uid: str) -> str:
@@ -125,12 +131,26 @@ def _series_digest(series_uid: str) -> str:
 @contextmanager
 def _stream(path: Path, mode: str) -> Iterator[Any]:
     """ISA-L is two to four times as fast as zlib. With no name or date in them, equal volumes are equal files."""
+    file: Any
     with path.open(mode) as file:
-        if path.suffix.lower() != ".gz":
+        # Renaming a file does not compress or unpack it.
+        if not (path.suffix.lower() == ".gz" if mode == "wb" else file.peek(2).startswith(_GZIP_MAGIC)):
             yield file
             return
         with igzip.IGzipFile("", mode, 1, file, mtime=0) as stream:
             yield stream
+
+
+def _read_voxels(path: Path) -> tuple[Array, Grid]:
+    image = _open(path)
+    grid = _grid(image, path)
+    if image.get_data_dtype().kind not in "iuf":
+        raise UserError(path, _NOT_GREY)
+    with _stream(path, "rb") as stream:
+        stream.seek(image.dataobj.offset)
+        voxels = _read_array(stream, grid.shape, image.get_data_dtype())
+        stream.read(1)  # gzip verifies its checksum only at the end of the stream
+    return nib.volumeutils.apply_read_scaling(voxels, image.dataobj.slope, image.dataobj.inter), grid
 
 
 def _read_array(stream: Any, shape: Shape, dtype: np.dtype) -> Array:
@@ -145,10 +165,14 @@ def _read_array(stream: Any, shape: Shape, dtype: np.dtype) -> Array:
 
 
 def _open(path: Path) -> Any:
-    image = nib.load(path, mmap=False)
-    if not isinstance(image, nib.Nifti1Image):
-        raise ImageFileError(path)
-    return image
+    """The header alone; the image's voxels cannot be fetched through it."""
+    with _stream(path, "rb") as stream:
+        start = stream.read(nib.Nifti2Header.sizeof_hdr)
+        for kind in (nib.Nifti1Image, nib.Nifti2Image):
+            if kind.header_class.may_contain_header(start):
+                stream.seek(0)
+                return kind.from_stream(stream)
+    raise ImageFileError(path)
 
 
 def _text(image: Any, field: str) -> str:

@@ -1,13 +1,15 @@
 """A case before its pixels are read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from nasoseg.case import SEQUENCES, SequenceName
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
 from nasoseg.formats.dicom.stack import ImageStack
+from nasoseg.formats.identity import digest, disagreement
 
 Source = Path | ImageStack  # a NIfTI file or a DICOM volume
 
@@ -49,12 +51,28 @@ class CaseSource:
     notes: tuple[str, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
 
+    @property
+    def study_key(self) -> str:
+        """A digest of the patient and the study, wherever the files lie. Empty for NIfTI, which names neither."""
+        stacks = (self.sequences[self.reference], *self.sequences.values())
+        stack = next((one for one in stacks if isinstance(one, ImageStack)), None)
+        return digest(f"{stack.patient or stack.identity.name} {stack.study_uid or stack.series_uid}") if stack else ""
+
 
 @dataclass(frozen=True)
 class RefusedCase:
     name: str
     error: UserError
     verdicts: tuple[Verdict, ...] = ()
+
+
+def check_one_patient(sources: Iterable[Source], way_out: str) -> None:
+    """Refuse scans that are of two patients. `way_out` ends the message, such as "give this patient's own CT"."""
+    for one, other in combinations(sources, 2):
+        if isinstance(one, Path) or isinstance(other, Path):
+            continue
+        if differences := disagreement(one.identity, other.identity):
+            raise UserError(other.where, f"is of another patient than {one.where} (by {differences}); {way_out}.")
 
 
 def where_is(source: Source) -> str:

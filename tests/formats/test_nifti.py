@@ -107,3 +107,67 @@ def test_an_unusable_image_is_refused_from_its_header_alone(tmp_path, shape, aff
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4))
     with pytest.raises(UserError, match=cause):
         read_nifti(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("suffix", [".nrrd", ".nhdr", ".mha", ".mhd"])
+def test_nrrd_and_metaimage_hold_what_the_nifti_does(tmp_path, suffix, compressed):
+    original, path = saved(tmp_path / "a.nii"), tmp_path / f"头 T2{suffix}"
+    sitk.WriteImage(sitk.ReadImage(original), path, compressed)
+    volume = read_nifti(path)
+    np.testing.assert_array_equal(volume.voxels, VOXELS.T)
+    assert volume.grid.coincides_with(read_nifti(original).grid)
+    write_nifti(tmp_path / "mask.nii.gz", volume, overlays=path)
+    np.testing.assert_allclose(nib.load(tmp_path / "mask.nii.gz").affine, AFFINE, atol=1e-4)
+
+
+def nrrd(path, fields, content=b"", sizes="3 4 5", space="space: RAS\nspace directions: (1,0,0) (0,2,0) (0,0,3)"):
+    header = f"NRRD0004\ntype: uchar\ndimension: {len(sizes.split())}\nsizes: {sizes}\n{space}\nencoding: raw\n"
+    path.write_bytes(f"{header}{fields}\n".encode() + content)
+    return path
+
+
+def test_the_layers_and_segments_of_a_slicer_segmentation(tmp_path):
+    layers = np.random.default_rng(0).integers(0, 3, (5, 4, 3, 2), np.uint8)
+    fields = "kinds: list domain domain domain\nspace origin: (1,2,3)\n" + "".join(
+        f"Segment{number}_Name:={name}\nSegment{number}_LabelValue:=2\nSegment{number}_Layer:={number}\n"
+        for number, name in enumerate(["node", "肿瘤"])
+    )
+    space = "space: right-anterior-superior\nspace directions: none (1,0,0) (0,2,0) (0,0,3)"
+    path = nrrd(tmp_path / "a.seg.nrrd", fields, layers.tobytes(), "2 3 4 5", space)
+    assert [(one.name, one.value, one.layer) for one in read_header(path).segments] == [("node", 2, 0), ("肿瘤", 2, 1)]
+    volume = read_nifti(path, 1)
+    np.testing.assert_array_equal(volume.voxels, layers[..., 1])
+    np.testing.assert_allclose(volume.grid.to_patient((1, 1, 1)), (2, 4, 6))
+    with pytest.raises(UserError, match="overlap"):
+        read_nifti(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sizes": "900 900 900"}, "past the limit"),
+        ({"space": "spacings: 1 1 1"}, "left and right are unknown"),
+        ({"fields": "data file: lost.raw\n"}, "lost.raw, which is not beside it"),
+        ({}, "truncated"),
+    ],
+)
+def test_an_unusable_nrrd_is_refused_with_the_cause(tmp_path, options, cause):
+    with pytest.raises(UserError, match=cause):
+        read_nifti(nrrd(tmp_path / "a.nrrd", **{"fields": "", **options}))
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
+def test_a_changed_byte_in_compressed_itk_voxels_is_refused(tmp_path, name):
+    sitk.WriteImage(sitk.GetImageFromArray(VOXELS), tmp_path / name, True)
+    content = bytearray((tmp_path / name).read_bytes())
+    content[-300] ^= 1
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        read_nifti(tmp_path / name)
+
+
+@pytest.mark.parametrize(("real", "renamed"), [("a.nii", "b.nii.gz"), ("a.nii.gz", "b.nii")])
+def test_the_content_says_whether_a_file_is_compressed(tmp_path, real, renamed):
+    path = saved(tmp_path / real).rename(tmp_path / renamed)
+    np.testing.assert_array_equal(read_nifti(path).voxels, VOXELS.T)

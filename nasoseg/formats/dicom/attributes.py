@@ -28,7 +28,7 @@ _KEYWORDS = """
     StudyInstanceUID SeriesInstanceUID SeriesNumber AcquisitionNumber InstanceNumber ImagePositionPatient
     ImageOrientationPatient FrameOfReferenceUID TemporalPositionIdentifier StackID TemporalPositionIndex
     SamplesPerPixel NumberOfFrames Rows Columns PixelSpacing BitsAllocated RescaleIntercept RescaleSlope
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    PatientBirthDate PatientSex SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
 """
 _TAGS: list[BaseTag | int] = [Tag(keyword) for keyword in _KEYWORDS.split()]
 _KEYWORD_OF = dict(zip(map(int, _TAGS), _KEYWORDS.split(), strict=True))

@@ -29,7 +29,7 @@ def with_strays_as_damaged(headers: list[FileHeader]) -> list[FileHeader]:
 
     def identity(file: FileHeader) -> Hashable:
         has_type = bool(file.image_type) and not is_garbled(*file.image_type)
-        return file.patient or file.patient_name, file.study_uid, file.frame_uid, file.series_number, has_type
+        return file.patient or file.identity.name, file.study_uid, file.frame_uid, file.series_number, has_type
 
     strays = set(_parted_by_zeros(headers))
     slices = (header for header in headers if len(header.images) == 1 and header.series_uid)

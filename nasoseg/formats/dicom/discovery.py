@@ -96,7 +96,7 @@ def _stack(slices: list[Slice], part: int | None) -> ImageStack:
         description=file.description,
         where=where,
         part=part,
-        patient=file.patient,
+        identity=file.identity,
         study_uid=file.study_uid,
         acquisition=image.acquisition,
         irregularity=placement.irregularity,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nasoseg.formats.dicom.stack import Acquisition
+from nasoseg.formats.identity import NOBODY, Identity
 
 DAMAGED = "is truncated or damaged; copy or export the series again."
 START_BYTES = 132
@@ -39,8 +40,7 @@ class FileHeader:
     sop_class_uid: str = ""
     sop_instance_uid: str = ""
     modality: str = ""
-    patient: str = ""  # digests, so that no identifier leaves this module
-    patient_name: str = ""
+    identity: Identity = NOBODY
     study_uid: str = ""
     study_date: str = ""
     series_uid: str = ""
@@ -51,6 +51,10 @@ class FileHeader:
     images: tuple[Image, ...] = ()
     size_bytes: int = 0
     has_zeroed_text: bool = False  # damage, or only its writer's way of padding
+
+    @property
+    def patient(self) -> str:
+        return self.identity.patient_id
 
 
 def has_prefix(start: bytes) -> bool:

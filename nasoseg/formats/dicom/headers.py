@@ -1,10 +1,10 @@
 """What one file is, from its header alone."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +22,7 @@ from nasoseg.formats.dicom.file_header import (
     starts_like_dicom,
 )
 from nasoseg.formats.dicom.stack import Acquisition
+from nasoseg.formats.identity import KEYWORDS, Identity, identity_from
 
 _MODALITY_OF_CLASS: dict[str, str] = {
     uid.MRImageStorage: "MR",
@@ -108,8 +109,7 @@ def _identify(path: Path, dataset: Dataset, values: Attributes, size_bytes: int)
         sop_class_uid=sop_class_uid,
         sop_instance_uid=values.text("SOPInstanceUID") or str(dataset.file_meta.get("MediaStorageSOPInstanceUID", "")),
         modality=values.text("Modality").upper() or _MODALITY_OF_CLASS.get(sop_class_uid, ""),
-        patient=_digest(values.text("PatientID")),
-        patient_name=_digest(values.text("PatientName").strip("^")),
+        identity=_identity(*map(values.text, KEYWORDS)),
         study_uid=values.text("StudyInstanceUID"),
         study_date=values.text("StudyDate"),
         series_uid=values.text("SeriesInstanceUID"),
@@ -123,8 +123,9 @@ def _identify(path: Path, dataset: Dataset, values: Attributes, size_bytes: int)
     )
 
 
-def _digest(text: str) -> str:
-    return text and hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+@lru_cache(maxsize=16)  # the slices of a series share it
+def _identity(*texts: str) -> Identity:
+    return identity_from(dict(zip(KEYWORDS, texts, strict=True)).get)
 
 
 def _image(values: Attributes, frame_number: int | None) -> Image | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nasoseg.errors import UserError
+from nasoseg.formats.identity import NOBODY, Identity
 from nasoseg.grid import Array, Grid
 
 
@@ -58,11 +59,16 @@ class ImageStack:
     description: str
     where: str  # names the series in messages, such as "patients/007, series 4"
     part: int | None = None  # counted from 1, if the series holds several volumes
-    patient: str = ""  # a digest of PatientID; empty if that is blank
+    identity: Identity = NOBODY
     study_uid: str = ""
     acquisition: Acquisition = Acquisition()
     irregularity: str = ""  # why it is not regular, such as "uneven steps of 4 to 8 mm"
     fault: UserError | None = None  # why it cannot be read, such as a truncated slice
+
+    @property
+    def patient(self) -> str:
+        """A digest of PatientID; empty if that is blank or a placeholder."""
+        return self.identity.patient_id
 
     @property
     def label(self) -> str:

@@ -20,7 +20,7 @@ def group_studies(root: Path, headers: Sequence[FileHeader]) -> list[list[FileHe
         sorted_folder = sorted_folder_of.get(header.path.parent)
         # Anonymisers that blank PatientID may give each series a study of its own, or all patients the same one.
         study = header.study_date if sorted_folder and not header.patient else header.study_uid
-        return sorted_folder, header.patient or header.patient_name, study
+        return sorted_folder, header.patient or header.identity.name, study
 
     return [copy for study in grouped(images, key) for copy in _copies(study)]
 
