@@ -1,6 +1,20 @@
+import os
+import subprocess
+import sys
+import tempfile
+
 import pytest
 
-from nasoseg.atomic import claimed, clear_staging, whole_file, whole_folder
+from nasoseg.atomic import (
+    begins_with,
+    check_target,
+    claimed,
+    clear_scratch,
+    scratch_folder,
+    set_aside,
+    whole_file,
+    whole_folder,
+)
 from nasoseg.errors import UserError
 
 
@@ -47,11 +61,55 @@ def test_a_second_claim_is_refused_and_leaves_the_first_its_work(tmp_path):
     assert not work.exists()
 
 
-def test_leftovers_are_cleared_but_not_what_another_command_is_writing(tmp_path):
-    with claimed(tmp_path) as work, whole_file(tmp_path / "summary.csv") as staged:
-        staged.touch()
-    work.mkdir()
-    staged.parent.mkdir()
-    with whole_folder(tmp_path / "model") as other, claimed(tmp_path):
-        clear_staging(tmp_path, "summary.*")
-        assert other.is_dir() and not work.exists() and not staged.parent.exists()
+KILLED_WHILE_WRITING = """
+import os, sys
+from pathlib import Path
+from nasoseg.atomic import claimed, scratch_folder, whole_folder
+home = Path(sys.argv[1])
+with scratch_folder("nasoseg-unzipped-") as a, whole_folder(home / "new") as b, claimed(home / "old") as c:
+    for folder in (a, b, c):
+        (folder / "patient.dcm").write_text("a patient")
+    os._exit(1)
+"""
+
+
+def test_the_next_run_clears_what_a_killed_one_left_but_nothing_in_use_and_nothing_of_the_users(tmp_path, monkeypatch):
+    (scratch := tmp_path / "tmp").mkdir()
+    (mine := scratch / "nasoseg-results-202401011200").mkdir()
+    subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path], env=os.environ | {"TMPDIR": str(scratch)})
+    assert len(list(tmp_path.rglob("patient.dcm"))) == 3
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with scratch_folder("nasoseg-unzipped-") as unzipped, whole_folder(tmp_path / "old") as staged:
+        assert not list(tmp_path.rglob("patient.dcm"))
+        clear_scratch()
+        with claimed(tmp_path / "old"):
+            assert unzipped.is_dir() and staged.is_dir()
+    assert names(tmp_path) == ["old", "tmp"] and list(scratch.iterdir()) == [mine]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_an_input_is_known_under_any_name(tmp_path, link):
+    (scan := tmp_path / "scan").write_text("ours")
+    link(scan, tmp_path / "alias")
+    with pytest.raises(UserError, match="is also an input"):
+        check_target(scan, begins_with(b"ours"), overwrite=True, inputs=[None, tmp_path / "gone", tmp_path / "alias"])
+
+
+@pytest.mark.parametrize(
+    ("text", "overwrite", "refusal"),
+    [("mine", True, "not written by"), ("mine", False, "not written by"), ("ours", False, "--overwrite")],
+)
+def test_overwrite_reaches_only_earlier_outputs(tmp_path, text, overwrite, refusal):
+    (target := tmp_path / "out").write_text(text)
+    with pytest.raises(UserError, match=refusal):
+        check_target(target, begins_with(b"ours"), overwrite=overwrite)
+    for harmless in ("ours, from before", ""):
+        target.write_text(harmless)
+        check_target(target, begins_with(b"ours"), overwrite=True)
+
+
+def test_edited_files_are_set_aside_under_free_names(tmp_path):
+    for text in "12":
+        (tmp_path / "mask.nii.gz").write_text(text)
+        assert set_aside(tmp_path / "mask.nii.gz").read_text() == text
+    assert names(tmp_path) == ["mask-edited-1.nii.gz", "mask-edited-2.nii.gz"]

@@ -1,10 +1,15 @@
 """Every label of a cohort over its image, on one page, so that a flipped or shifted one stands out."""
 
+import os
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, count
 from math import ceil, sqrt
 from pathlib import Path
 
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from nasoseg.atomic import whole_file
 from nasoseg.grid import Volume
@@ -32,13 +37,28 @@ def draw_tile(name: str, image: Volume, label: Volume) -> Image.Image:
     return tile
 
 
-def write_contact_sheet(path: Path, tiles: Sequence[Image.Image]) -> None:
-    """Write one or more tiles, in reading order, as a PNG."""
+def write_contact_sheet(path: Path, tiles: Sequence[Image.Image]) -> Path:
+    """Write one or more tiles, in reading order, as a PNG: at `path`, or under a number if another file is there."""
     columns = min(ceil(sqrt(len(tiles))), _MAX_COLUMNS)
     step_px = TILE_PX + 2
     sheet = Image.new("RGB", (columns * step_px, ceil(len(tiles) / columns) * step_px), "dimgrey")
     for position, tile in enumerate(tiles):
         row, column = divmod(position, columns)
         sheet.paste(tile, (column * step_px + 1, row * step_px + 1))
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    path = next(name for name in names if not os.path.lexists(name) or _is_untouched_sheet(name))
+    (info := PngInfo()).add_text("Software", _signature(sheet))
     with whole_file(path) as staged:
-        sheet.save(staged, "PNG", compress_level=3)
+        sheet.save(staged, "PNG", compress_level=3, pnginfo=info)
+    return path
+
+
+def _signature(sheet: Image.Image) -> str:
+    """Editors keep a PNG's text, so it vouches for the pixels too."""
+    return f"nasoseg contact sheet {zlib.crc32(sheet.tobytes()):08x}"
+
+
+def _is_untouched_sheet(path: Path) -> bool:
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as sheet:
+        return "Software" in sheet.info and sheet.info["Software"] == _signature(sheet)
+    return False

@@ -15,6 +15,7 @@ from nasoseg.store.appearance import Appearance
 MANIFEST_FILE = "model.json"
 UNFINISHED_FOLDER = "unfinished"
 LOCALISER = "localiser"
+USELESS_DICE = 0.1
 
 
 class Validation(BaseModel, frozen=True):
@@ -43,6 +44,12 @@ class Manifest(BaseModel, frozen=True):
     seed: int
     validation: Validation | None
     stages: dict[str, StageRecord]
+
+    @property
+    def learned_nothing(self) -> bool:
+        """An empty label that is left empty scores 1, so it proves nothing."""
+        scores = [dice for dice in self.validation.dice_by_case if dice < 1] if self.validation else []
+        return bool(scores) and sum(scores) / len(scores) < USELESS_DICE
 
 
 @dataclass(frozen=True)

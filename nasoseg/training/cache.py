@@ -1,7 +1,8 @@
 """The prepared cache: a cohort as plain arrays on the working grid, with no DICOM header in it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from nasoseg.atomic import check_target, is_occupied, whole_folder
 from nasoseg.case import SequenceName, WorkingImage
 from nasoseg.errors import UserError
 from nasoseg.grid import Array, Grid, Volume
@@ -109,6 +111,34 @@ def read_original(folder: Path, entry: CacheEntry) -> Original:
             return Original(str(arrays["name"]), volume, arrays["working_affine"])
     except DAMAGE as error:
         raise UserError(path, "is missing or damaged; delete its folder and run again.") from error
+
+
+@contextmanager
+def new_cache(folder: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Yield a folder to fill with a cache, which then replaces an earlier one in `folder`, and nothing else there."""
+    if is_occupied(folder) and not overwrite:
+        raise UserError(folder, "is not empty; give -o a new folder, or replace the cache with --overwrite.")
+    check_target(folder / INDEX_FILE, _is_own_index, overwrite=True)
+    for path in (earlier := sorted(folder.glob("case-[0-9][0-9][0-9][0-9].npz"))):
+        check_target(path, _is_own_case, overwrite=True)
+    with whole_folder(folder, last=INDEX_FILE) as staged:
+        yield staged
+        (folder / INDEX_FILE).unlink(missing_ok=True)
+        for path in earlier:  # a cache written over a larger one must not pass on that one's patients
+            path.unlink()
+
+
+def _is_own_index(path: Path) -> bool:
+    return b'"pixel_mm"' in (text := path.read_bytes()) and b'"format_version"' in text
+
+
+def _is_own_case(path: Path) -> bool:
+    """A damaged one too, if an index vouches for it: preparing again is how that is mended."""
+    with suppress(*DAMAGE, TypeError), np.load(path) as arrays:
+        return arrays.files == ["image", "label"] and arrays["image"].dtype == np.uint8 and arrays["image"].ndim == 4
+    with suppress(UserError):
+        return path in (_case_file(path.parent, entry.number) for entry in read_index(path.parent).cases)
+    return False
 
 
 def remove_unlisted_cases(folder: Path) -> None:

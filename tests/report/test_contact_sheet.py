@@ -3,6 +3,7 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from nasoseg.geometry.orientation import RAS_AXES, reorient
 from nasoseg.grid import Grid, Volume
@@ -57,3 +58,16 @@ def test_the_sheet_holds_every_tile_in_reading_order(tmp_path):
     with Image.open(tmp_path / "s.png") as sheet:
         centres = np.asarray(sheet)[TILE_PX // 2 :: TILE_PX, TILE_PX // 2 :: TILE_PX, 0]
     assert centres.ravel()[:5].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_sheet_replaces_only_an_untouched_sheet(tmp_path):
+    path, tiles = tmp_path / "sheet.png", [Image.new("RGB", (TILE_PX, TILE_PX))]
+    assert write_contact_sheet(path, tiles) == write_contact_sheet(path, tiles * 2) == path
+    with Image.open(path) as annotated:
+        (info := PngInfo()).add_text("Software", annotated.info["Software"])
+        annotated.putpixel((9, 9), (255, 0, 0))
+        annotated.save(path, pnginfo=info)
+    mine = path.read_bytes()
+    (tmp_path / "sheet-2.png").write_text("no picture")
+    assert write_contact_sheet(path, tiles) == tmp_path / "sheet-3.png"
+    assert path.read_bytes() == mine and (tmp_path / "sheet-2.png").read_text() == "no picture"
