@@ -57,9 +57,13 @@ def make_optimisers(network: nn.Module, settings: Training, precision: torch.dty
         return [SGD(parameters, momentum=_MOMENTUM, weight_decay=decay)]
     if settings.optimiser == "adamw":
         return [AdamW(parameters, betas=(0.9, 0.99), weight_decay=decay, fused=True)]
-    rest = [parameter for parameter in parameters if not _is_matrix(parameter)]
+    return muon_and_adamw(network, decay, precision)
+
+
+def muon_and_adamw(network: nn.Module, weight_decay: float, precision: torch.dtype) -> list[Optimizer]:
+    rest = [parameter for parameter in network.parameters() if not _is_matrix(parameter)]
     return [
-        Muon(filter(_is_matrix, parameters), decay, precision),
+        Muon(filter(_is_matrix, network.parameters()), weight_decay, precision),
         AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
     ]
 
