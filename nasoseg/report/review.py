@@ -32,6 +32,7 @@ TRUTH = Layer("truth", "Truth", (60, 230, 120))
 PROBABILITY = Layer("probability", "Probability", (255, 110, 230))
 FOUND_BOX = Layer("found-box", "Localiser's box", (190, 160, 255))
 GROWN_BOX = Layer("grown-box", "Grown box", (70, 190, 255))
+HINT = Layer("hint", "Hint", (0, 255, 255))
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,14 @@ class Region:
 class Review:
     """`images` holds the reference first, and the other sequences in its coordinates. All else lies on its grid.
 
-    `regions` is 1 in the contour, and 2 or more in the dropped components.
+    `regions` is 1 in the contour, and 2 or more in the dropped components. `probability` is None if no model has run.
     """
 
     title: str
     headline: str
     images: Mapping[SequenceName, Volume]
     regions: Volume
-    probability: Volume
+    probability: Volume | None
     found_box: Box | None = None
     box: Box | None = None
     truth: Volume | None = None
@@ -118,7 +119,7 @@ class Review:
             self,
             images={name: radiological(image) for name, image in self.images.items()},
             regions=regions,
-            probability=radiological(self.probability),
+            probability=self.probability and radiological(self.probability),
             found_box=self.found_box and box_on(self.found_box, self.grid, regions.grid),
             box=self.box and box_on(self.box, self.grid, regions.grid),
             truth=self.truth and radiological(self.truth),

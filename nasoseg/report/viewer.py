@@ -2,8 +2,12 @@
 
 import base64
 import io
+import os
+import re
+import shlex
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from nasoseg.geometry.resample import resample, respaced
 from nasoseg.grid import Array, Box, Grid, Volume
 from nasoseg.report.drawing import as_grey, grey_window
 from nasoseg.report.pages import render
-from nasoseg.report.review import CONTOUR, DROPPED, PLANES, PROBABILITY, TRUTH, Review
+from nasoseg.report.review import CONTOUR, DROPPED, HINT, PLANES, PROBABILITY, TRUTH, Review
 from nasoseg.threads import in_threads
 
 # These keep three sequences to a few megabytes. Outlines are never shrunk.
@@ -25,16 +29,18 @@ _HEADROOM = 1.3
 _MOST_DROPPED_LINKS = 6
 
 
-def write_viewer(path: Path, review: Review) -> None:
+def write_viewer(path: Path, review: Review, command: Sequence[str]) -> None:
+    """`command` is the words that segment this case, to which the page adds the user's boxes and an output."""
     view = review.radiological()
     regions, grid = view.regions.voxels, _shrunk(view.grid)
     contents = {layer: _packed_box(box) for layer, box in view.boxes.items()}
-    contents |= {
-        PROBABILITY: _packed_voxels(view.probability.voxels, lambda part: as_grey(part, (0, 1))),
-        DROPPED: _packed_voxels(regions, lambda ranks: ranks > 1),
-        **({TRUTH: _packed_voxels(view.truth.voxels, np.asarray)} if view.truth else {}),
-        CONTOUR: _packed_voxels(regions, lambda ranks: ranks == 1),
-    }
+    if view.probability:
+        contents[PROBABILITY] = _packed_voxels(view.probability.voxels, lambda part: as_grey(part, (0, 1)))
+        contents[DROPPED] = _packed_voxels(regions, lambda ranks: ranks > 1)
+    if view.truth:
+        contents[TRUTH] = _packed_voxels(view.truth.voxels, np.asarray)
+    if view.probability:
+        contents[CONTOUR] = _packed_voxels(regions, lambda ranks: ranks == 1)
     places = [(CONTOUR, view.contour), (TRUTH, view.true_region)]
     places += [(DROPPED, region) for region in view.dropped[:_MOST_DROPPED_LINKS]]
     page = render(
@@ -42,6 +48,7 @@ def write_viewer(path: Path, review: Review) -> None:
         title=view.title,
         view=view,
         planes=PLANES,
+        first_plane=_acquired_axis(view.grid),
         layers=contents,
         places=[(layer, region) for layer, region in places if region],
         scan={
@@ -53,9 +60,34 @@ def write_viewer(path: Path, review: Review) -> None:
             "images": [_packed_slices(image, grid) for image in view.images.values()],
             "white": 255 / _HEADROOM,
             "layers": [asdict(layer) | content for layer, content in contents.items() if content],
+            "hint": asdict(HINT),
+            "maskAxes": _mask_axes(review.grid, view.grid),
+            "command": " ".join(map(_quoted, command)),
         },
     )
     path.write_text(page, "utf-8", "backslashreplace")
+
+
+def _acquired_axis(view: Grid) -> int:
+    """Axial, unless the scan is a single slice, or has clearly thicker ones, in another plane."""
+    thickness = np.where(np.array(view.shape) == 1, np.inf, view.spacing_mm * (1.5, 1, 1))
+    return int(thickness.argmax())
+
+
+def _mask_axes(mask: Grid, view: Grid) -> list[dict[str, object]]:
+    """For each of i, j and k in mask.nii.gz, the axis of `view` that it became."""
+    steps = (np.linalg.inv(view.affine) @ mask.affine)[:3, 2::-1].T
+    return [{"axis": int(abs(step).argmax()), "isFlipped": bool(step.sum() < 0)} for step in steps]
+
+
+def _quoted(word: str) -> str:
+    """For the shell of this machine."""
+    if sys.platform == "win32":
+        return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'
+    if word.isprintable():
+        return shlex.quote(word)
+    # A line break, or a name in another encoding, would not survive the clipboard.
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
 def _shrunk(grid: Grid) -> Grid:

@@ -17,7 +17,7 @@ from tests.support.reviews import AWKWARD_NAMES, LESION_SIDE_MM, bounds_of, lesi
 @pytest.fixture
 def show(page, tmp_path):  # noqa: F811
     def open_viewer(review=None):
-        viewer.write_viewer(tmp_path / "viewer.html", review or lesion_on_the_left(tmp_path))
+        viewer.write_viewer(tmp_path / "viewer.html", review or lesion_on_the_left(tmp_path), ["nasoseg"])
         page.goto((tmp_path / "viewer.html").as_uri())
         page.wait_for_selector("#caption:has-text('slice')")
         return page
@@ -141,5 +141,5 @@ def test_a_noisy_scan_of_clinical_size_takes_under_two_megabytes_a_sequence(tmp_
     voxels = np.random.default_rng(0).standard_normal(grid.shape, np.float32) * 20
     voxels[:, 60:450, 100:410] += 500
     empty = Volume(np.zeros(grid.shape, np.uint8), grid)
-    viewer.write_viewer(tmp_path / "viewer.html", Review("case", "", {"T2": Volume(voxels, grid)}, empty, empty))
+    viewer.write_viewer(tmp_path / "viewer.html", Review("case", "", {"T2": Volume(voxels, grid)}, empty, empty), [])
     assert (tmp_path / "viewer.html").stat().st_size < 2e6

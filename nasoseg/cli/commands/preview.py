@@ -7,7 +7,7 @@ import typer
 from nasoseg.cli.label_options import LabelValues, RoiName, label_choice
 from nasoseg.cli.network_options import Device, ModelName, Refiner
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, sequence_choice
-from nasoseg.cli.terminal import show
+from nasoseg.cli.terminal import say, show
 from nasoseg.errors import UserError
 
 
@@ -32,7 +32,7 @@ def preview(
     device: Device = "auto",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:
-    """Show each stage for one patient, in a viewer for the browser or as a picture."""
+    """Show one patient in the browser: mark the tumour for segment --hint, or see each stage of a model."""
     if not (patient or t1 or t2 or t1ce):
         raise typer.BadParameter("give a patient's folder, or files with --t1, --t2 or --t1ce.", param_hint="INPUT")
     if output and (output.suffix.lower() not in (".html", ".htm", ".png") or output.is_dir()):
@@ -56,8 +56,21 @@ def preview(
         output = output or Path(f"{source.name}-preview.html")
         if output.exists() and not overwrite:
             raise UserError(output, "exists already; add --overwrite to replace it, or name another with -o.")
-        from nasoseg.pipeline.preview import preview_case
+        from nasoseg.pipeline.preview import is_picture, preview_case
         from nasoseg.pipeline.segment import SegmentOptions
 
-        review = preview_case(source, output, SegmentOptions(chosen, refiner, device), truth, labels)
+        given = dict(t1=t1, t2=t2, t1ce=t1ce, reference=reference, rules=rules, model=model, refiner=refiner)  # noqa: C408
+        command = _segment_command(patient, given)
+        review = preview_case(source, output, SegmentOptions(chosen, refiner, device), truth, labels, command)
     show(f"{output}: {review.headline}")
+    if not review.probability:
+        first_step = "Run this again without -o and open the page" if is_picture(output) else f"Open {output}"
+        say(f"{first_step} in a browser, drag a box round the tumour, and run the command that it gives.")
+
+
+def _segment_command(patient: Path | None, given: dict[str, str | Path | None]) -> list[str]:
+    """The words that read the same series, so that the page's voxel indices keep their meaning."""
+    words = ["nasoseg", "segment"]
+    if patient:
+        words.append(f"./{patient}" if str(patient).startswith("-") else str(patient))
+    return words + [word for name, value in given.items() if value for word in (f"--{name}", str(value))]

@@ -1,6 +1,6 @@
 const SCALE_BARS_MM = [500, 200, 100, 50, 20, 10, 5, 2, 1];
 const SLICE_KEYS = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1, PageUp: 5, PageDown: -5 };
-const WHEEL_STEP_PX = 30;
+const [WHEEL_STEP_PX, CLICK_PX] = [30, 4];
 
 const scan = JSON.parse(document.getElementById("scan").textContent);
 const form = document.querySelector("form");
@@ -42,6 +42,8 @@ function draw() {
     const part = controls[layer.key].checked && cut(layer, axis, focus[axis]);
     if (part) drawLayer(context, toCanvas, layer, part);
   }
+  drawBoxes(context, toCanvas);
+  showMarking();
 
   controls.slice.max = scan.shape[axis] - 1;
   controls.slice.value = focus[axis];
@@ -70,25 +72,40 @@ function restore() {
   draw();
 }
 
+/** The indices, across and down, of the voxel under the pointer or nearest to it. */
+function voxelAt({ clientX, clientY }) {
+  const { left, top, width, height } = canvas.getBoundingClientRect();
+  const pixel = { x: ((clientX - left) * canvas.width) / width, y: ((clientY - top) * canvas.height) / height };
+  const { x, y } = placement().toCanvas.inverse().transformPoint(pixel);
+  return axesOf(plane().axis).map((axis, n) => clamp(Math.floor([x, y][n]), 0, scan.shape[axis] - 1));
+}
+
 function listenToPointer() {
-  let draggedPx = 0;
+  let press = null;
   canvas.addEventListener("pointerdown", (event) => {
-    draggedPx = 0;
+    press = { event, voxel: voxelAt(event), isDrag: false, isMarking: marking.open && event.button === 0 };
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("pointermove", (event) => {
-    if (!event.buttons) return;
-    draggedPx += Math.hypot(event.movementX, event.movementY);
-    controls.width.valueAsNumber += event.movementX;
-    controls.level.valueAsNumber += event.movementY;
+    if (!press || !event.buttons) return;
+    press.isDrag ||= Math.hypot(event.clientX - press.event.clientX, event.clientY - press.event.clientY) > CLICK_PX;
+    if (!press.isDrag) return;
+    if (press.isMarking) {
+      dragBox(press.voxel, voxelAt(event));
+    } else {
+      controls.width.valueAsNumber += event.movementX;
+      controls.level.valueAsNumber += event.movementY;
+    }
     draw();
   });
-  canvas.addEventListener("click", (event) => {
-    if (draggedPx > 3) return;
-    const pixel = { x: event.offsetX * devicePixelRatio, y: event.offsetY * devicePixelRatio };
-    const { x, y } = placement().toCanvas.inverse().transformPoint(pixel);
-    axesOf(plane().axis).forEach((axis, n) => goTo(axis, Math.floor([x, y][n])));
+  canvas.addEventListener("pointerup", () => {
+    if (!press) return;
+    if (!press.isDrag) axesOf(plane().axis).forEach((axis, n) => (focus[axis] = press.voxel[n]));
+    else if (press.isMarking) focusOn(currentBox);
+    press = null;
+    draw();
   });
+  canvas.addEventListener("contextmenu", (event) => event.preventDefault());
 
   // A touchpad sends many small movements where a wheel sends one large.
   let scrolledPx = 0;
@@ -130,6 +147,7 @@ async function start() {
   addEventListener("keydown", onKey);
   addEventListener("resize", draw);
   listenToPointer();
+  listenToMarking();
   restore();
 }
 

@@ -11,8 +11,10 @@ from nasoseg.formats.dicom.roi import Algorithm
 from nasoseg.formats.nifti import Mark, read_nifti, write_nifti
 from nasoseg.grid import Volume
 from nasoseg.report.review import TRUTH
+from nasoseg.store.catalogue import find_model, set_default_model
 from tests.support.reviews import AWKWARD_NAMES, bounds_of
 from tests.support.structure_files import write
+from tests.support.training import write_phantom
 
 
 @pytest.fixture
@@ -30,6 +32,20 @@ def test_the_default_is_a_viewer_here_that_is_replaced_only_on_request(nasoseg, 
     text = page.read_text("utf-8")
     assert [part in text for part in ("DEMONSTRATION", ">T2<", ">T1<", "Truth")] == [True, True, False, False]
     assert list(tmp_path.iterdir()) == [page]
+
+
+def test_a_real_scan_is_shown_bare_unless_there_is_a_model(nasoseg, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_phantom(tmp_path / "007", 1, mark=None, shape=(8, 64, 56))
+    scans = shutil.make_archive("007", "zip", "007")
+    for name in ("a.html", "a.png"):
+        bare = nasoseg("preview", scans, "-o", name, "--truth", "007/label.nii.gz")
+        assert (bare.status, bare.out, "drag a box" in bare.err) == (0, f"{name}: not outlined yet\n", True)
+    assert "Contour" not in (tmp_path / "a.html").read_text("utf-8")
+    assert "--model" in nasoseg("preview", scans, "--refiner", "codl").err
+    set_default_model(find_model("demo"))
+    assert nasoseg("preview", scans).status == 0
+    assert "Contour" in (tmp_path / "007-preview.html").read_text("utf-8")
 
 
 def test_the_truth_looks_the_same_from_nifti_and_from_an_rtstruct(nasoseg, sample_data, tmp_path):
