@@ -3,7 +3,6 @@
 import lzma
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 
+from nasoseg.atomic import scratch_folder
 from nasoseg.errors import UserError
 
 MAX_UNPACKED_BYTES = 32 * 2**30
@@ -39,8 +39,8 @@ def unpacked(path: Path) -> Iterator[Path]:
     if not is_zip(path):
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix=_TEMPORARY_PREFIX) as temporary:
-        folder = Path(temporary, path.name)
+    with scratch_folder(_TEMPORARY_PREFIX) as temporary:
+        folder = temporary / path.name
         folder.mkdir()
         try:
             _unpack(path, folder)

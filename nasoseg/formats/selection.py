@@ -25,12 +25,13 @@ _PATIENT_IN_NAME = re.compile(r"\b(?:case|patient|pat|pt|p|sub|subject|npc) ?0*(
 def select(
     name: str, exam: Exam, choice: SequenceChoice, rules: SiteRules, *, is_alone: bool
 ) -> CaseSource | RefusedCase:
+    choice = replace(choice, wanted=tuple(one for one in choice.wanted if one in (*choice.known, choice.reference)))
     stacks, problems = _stacks(exam)
     verdicts = _judge([*stacks, *exam.niftis], choice, rules)
     try:
         for sequence, text in choice.overrides.items():
-            named = named_by(text, sequence, exam.folder, [verdict.source for verdict in verdicts], is_alone=is_alone)
-            verdicts = _overridden(verdicts, sequence, named, choice)
+            volumes = named_by(text, sequence, exam.folder, [verdict.source for verdict in verdicts], is_alone=is_alone)
+            verdicts = _overridden(verdicts, sequence, volumes, choice)
         for sequence in choice.wanted:
             verdicts = _choose(verdicts, sequence, exam.folder)
         chosen = {one.sequence: one for one in verdicts if one.is_chosen and one.sequence}
@@ -47,13 +48,19 @@ def select(
     except UserError as error:
         # With nothing readable, the damage is the cause, whatever the options ask for.
         return RefusedCase(name, problems[0] if problems and not verdicts else error, tuple(verdicts))
+    named = {one.sequence for one in verdicts if one.is_named}
+    unused = [one for one in SEQUENCES if one in named and one not in (*chosen, *choice.known)]
     return CaseSource(
         name,
         exam.folder,
         {sequence: chosen[sequence].source for sequence in SEQUENCES if sequence in chosen},
         reference,
         chosen["T2"].is_fat_suppressed if "T2" in chosen else None,
-        exam.notes + _notes(chosen, rules) + _zip_notes(exam, chosen, choice) + _left_out_slices(chosen, stacks),
+        exam.notes
+        + _notes(chosen, rules)
+        + _zip_notes(exam, chosen, choice)
+        + _left_out_slices(chosen, stacks)
+        + tuple(f"{option_of(one)} was not used: the model does not know {one}." for one in unused),
         tuple(verdicts),
     )
 
@@ -189,7 +196,8 @@ def _nothing_usable(exam: Exam, verdicts: list[Verdict], choice: SequenceChoice)
         shown(exam.folder),
         f"has no usable {_listed(choice.wanted, 'or')} MR {'image' if exam.niftis else 'series'}"
         + (f" [{_listed(found)}]" if found else "")
-        + f"; if one is there, {way_out}.",
+        + f"; if one is there, {way_out}"
+        + ("." if len(choice.known) == len(SEQUENCES) else ", or use a --model that knows other sequences."),
     )
 
 

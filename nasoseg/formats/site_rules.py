@@ -9,6 +9,7 @@ from pathlib import Path
 from nasoseg.case import SequenceName
 from nasoseg.errors import UserError
 from nasoseg.formats.names import sequence_named
+from nasoseg.text import read_text
 
 MAX_BYTES = 2**16
 NO_RULE = MAX_BYTES  # a preference behind that of any rule
@@ -44,11 +45,9 @@ def read_rules(path: Path) -> SiteRules:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(path, f"is past the limit of {MAX_BYTES // 1024} KiB for a rules file; check the path.")
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(read_text(path))
     except OSError as error:
         raise UserError(path, "is missing or may not be read; check the path after --rules.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(path, "is not UTF-8 text; save it again as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(path, f"is not valid TOML: {error}; write lines such as {_EXAMPLE}.") from error
     rules: list[Rule] = []

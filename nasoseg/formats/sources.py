@@ -16,13 +16,17 @@ Source = Path | ImageStack  # a NIfTI file or a DICOM volume
 
 @dataclass(frozen=True)
 class SequenceChoice:
-    """`overrides` are the texts of --t1, --t2 and --t1ce; `fat_suppressed_t2` and `wanted` come from the model."""
+    """`overrides` are the texts of --t1, --t2 and --t1ce; `fat_suppressed_t2` and `known` come from the model.
+
+    Only sequences that are both `wanted` and `known` are chosen, and also one that is asked for as the `reference`.
+    """
 
     overrides: Mapping[SequenceName, str] = field(default_factory=dict)
     reference: SequenceName | None = None
     rules: Path | None = None
     fat_suppressed_t2: bool | None = None
     wanted: tuple[SequenceName, ...] = SEQUENCES
+    known: tuple[SequenceName, ...] = SEQUENCES
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ def substantial_ranks(outline: Outline) -> list[int]:
 def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest) -> Iterator[Flag]:
     if manifest.demonstration:
         yield Flag(code="demonstration", message="Drawn by a demonstration model, which knows only generated phantoms.")
+    if manifest.learned_nothing:
+        message = "The model failed on the patients held out of its training, so this result means nothing."
+        yield Flag(code="model-learned-nothing", message=message)
     if missing := [name for name in manifest.sequences if name not in image.sequences]:
         yield Flag(code="missing-sequence", message=f"The model knows {', '.join(missing)}, which this case lacks.")
     if unusual := unusual_sequences(image, manifest.appearance):
