@@ -13,15 +13,17 @@ from pydicom import Dataset
 from nasoseg.atomic import whole_file
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import unpacked
-from nasoseg.formats.dicom.derived import check_names, patient_and_study
+from nasoseg.formats.dicom.derived import Provenance, check_names, mend_copied_values
 from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.pixels import read_stack
 from nasoseg.formats.dicom.planes import onto_planes
-from nasoseg.formats.dicom.roi import AUTO_SUFFIX, Algorithm, Colour, PlacedRoi, Provenance
+from nasoseg.formats.dicom.roi import AUTO_SUFFIX, Algorithm, Colour, PlacedRoi
 from nasoseg.formats.dicom.rtstruct_writer import extended_structure_set, new_structure_set
 from nasoseg.formats.dicom.stack import ImageStack
+from nasoseg.formats.sources import check_one_patient
 from nasoseg.geometry.boxes import bounding_box, grown, whole_box
 from nasoseg.grid import Grid, Volume
+from nasoseg.store.result import Flag
 
 FileFormat = Literal["rtstruct", "seg"]
 
@@ -68,6 +70,7 @@ def write_structures(
     file_format: FileFormat = "rtstruct",
     algorithm: Algorithm = Algorithm.AUTOMATIC,
     demonstration: bool = False,
+    flags: Sequence[Flag] = (),
     add_to: Path | None = None,
     planning_ct: Path | None = None,
     registrations: Sequence[Path] = (),
@@ -76,6 +79,7 @@ def write_structures(
 
     `planning_ct` is a folder or zip with one CT; the contours then go on that. `registrations` are the registration
     objects found beside `stack`. If none links the frames, the images are registered and `fusion_beside(path)` written.
+    `flags`, and any doubt that arises here, are written into the file.
     """
     if stack.fault:
         raise stack.fault
@@ -87,6 +91,7 @@ def write_structures(
     masks = [tightly_cropped(structure.mask) for structure in structures]
     _check_inside(masks, stack)
     method, fusion, notes = None, None, []
+    doubts = _doubts(flags)
     with ExitStack() as pending:
         if planning_ct:
             from nasoseg.formats.dicom.frames import link_frames
@@ -94,6 +99,7 @@ def write_structures(
 
             folder = discover(pending.enter_context(unpacked(planning_ct)))
             mr_stack, stack = stack, _only_ct(folder.stacks, planning_ct)
+            check_one_patient([mr_stack, stack], "give this patient's own CT")
             mr, ct = read_stack(mr_stack), read_stack(stack)
             registrations = list(dict.fromkeys(file.resolve() for file in (*registrations, *folder.registrations)))
             link = link_frames(mr, ct, registrations, stack.where)
@@ -101,10 +107,10 @@ def write_structures(
             if method == "mutual information":
                 from nasoseg.report.fusion import write_fusion
 
-                _check_same_patient(mr_stack, stack)
                 fusion = fusion_beside(path)
                 write_fusion(pending.enter_context(whole_file(fusion)), mr, ct, link.transform, structures[0].mask)
                 notes.append(f"The MR was registered to the CT by mutual information; review {fusion.name} before use.")
+                doubts["unreviewed-registration"] = "The MR was registered to the CT automatically."
             masks = [moved(mask, link.transform, stack.grid.frame) for mask in masks]
             _check_inside(masks, stack)
 
@@ -112,12 +118,15 @@ def write_structures(
             PlacedRoi(structure.name, structure.colour, onto_planes(mask, stack))
             for structure, mask in zip(structures, masks, strict=True)
         ]
+        if share := share_outside(masks, stack.grid):
+            doubts["cut-off"] = f"{max(share, 0.01):.0%} of what was outlined lies outside the series."
         notes += filter(None, (_loss(roi, mask, stack) for roi, mask in zip(rois, masks, strict=True)))
         if not stack.grid.frame:
             notes.append(f"{stack.where} has no FrameOfReferenceUID, so a planning system may refuse the file.")
         # pydicom warns of each flaw in what is copied from the source, such as a UID with a leading zero.
         with whole_file(path) as staged, warnings.catch_warnings(action="ignore"):
-            dataset = _dataset(rois, stack, Provenance(algorithm, demonstration), file_format, add_to)
+            dataset = _dataset(rois, stack, Provenance(algorithm, demonstration, doubts), file_format, add_to)
+            notes += mend_copied_values(dataset)
             dataset.save_as(staged, enforce_file_format=True)
     if planning_ct and not fusion:
         fusion_beside(path).unlink(missing_ok=True)  # an earlier run's picture would show another transform
@@ -147,6 +156,17 @@ def share_outside(masks: Sequence[Volume], grid: Grid) -> float:
         outside += step * np.count_nonzero((from_centre > np.array(grid.shape) / 2 + 0.01).any(axis=1))
         total += step * len(points_mm)
     return outside / max(total, 1)
+
+
+def _doubts(flags: Sequence[Flag]) -> dict[str, str]:
+    """The notes on the input name folders, which may bear a name that was removed from the images."""
+    doubts: dict[str, str] = {}
+    for flag in flags:
+        if flag.code == "input":
+            doubts[flag.code] = "See result.json for how the series were chosen or read."
+        elif flag.code not in ("demonstration", "rtstruct"):  # the first has a label, the second is found anew
+            doubts[flag.code] = f"{doubts.get(flag.code, '')} {flag.message}".strip()
+    return doubts
 
 
 def _dataset(
@@ -182,12 +202,3 @@ def _only_ct(stacks: Sequence[ImageStack], where: Path) -> ImageStack:
         numbers = ", ".join(stack.label for stack in cts)
         raise UserError(where, f"holds several CT volumes (series {numbers}); give --planning-ct a folder with one.")
     return cts[0]
-
-
-def _check_same_patient(mr: ImageStack, ct: ImageStack) -> None:
-    """Any two heads register well enough. Departments differ in IDs or in spelling, so either may vouch."""
-    first, second = patient_and_study(mr), patient_and_study(ct)
-    if all(
-        first.get(key) and second.get(key) and first.get(key) != second.get(key) for key in ("PatientID", "PatientName")
-    ):
-        raise UserError(ct.where, f"has another patient's name and ID than {mr.where}; give this patient's own CT.")

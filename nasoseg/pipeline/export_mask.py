@@ -27,6 +27,7 @@ from nasoseg.pipeline.export import (
     tightly_cropped,
     write_structures,
 )
+from nasoseg.store.result import MASK_FILE, RESULT_FILE, Flag, read_result
 
 MAX_LABELS = 128
 
@@ -64,6 +65,10 @@ def export_mask(
 ) -> Exported:
     labels, header = read_nifti(mask_path), read_header(mask_path)
     structures = _structures(labels, labelling, mask_path)
+    flags = _flags_of(mask_path, header.mark)
+    demonstration = header.mark is Mark.DEMONSTRATION or any(flag.code == "demonstration" for flag in flags)
+    if labelling.algorithm is Algorithm.MANUAL:
+        flags = []
     with unpacked(series) as root:
         folder = discover(root)
         stacks = [
@@ -78,21 +83,35 @@ def export_mask(
             raise UserError(series, f"holds no usable {kind} {wanted}; nasoseg inspect lists what is there.")
         own = [stack for stack in stacks if header.was_made_on(stack.series_uid)]
         stack = _stack_under(labels.grid, structures, own or stacks, series)
+        if not (labels.grid.frame or shares_voxels(labels.grid, stack.grid)):
+            message = "The mask names no frame of reference and is not on the series' grid; check where it lands."
+            flags.append(Flag(code="unconfirmed-position", message=message))
         exported = write_structures(
             output,
             structures,
             stack,
             file_format=file_format,
             algorithm=labelling.algorithm,
-            demonstration=header.mark is Mark.DEMONSTRATION,
+            demonstration=demonstration,
+            flags=flags,
             add_to=add_to,
             planning_ct=planning_ct,
             registrations=folder.registrations,
         )
-    if labels.grid.frame or shares_voxels(labels.grid, stack.grid):
-        return exported
-    note = f"{mask_path} names no frame of reference and is not on the grid of {stack.where}; check where it lands."
-    return replace(exported, notes=(note, *exported.notes))
+    notes = (f"{mask_path}: {flag.message}" for flag in flags if flag.code != "rtstruct")
+    return replace(exported, notes=(*notes, *exported.notes))
+
+
+def _flags_of(mask: Path, mark: Mark | None) -> list[Flag]:
+    """Those of the result that the mask came from, by its mark or, as editors drop that, by its name."""
+    is_ours = mark in (Mark.AUTOMATIC, Mark.DEMONSTRATION)
+    result = read_result(mask.resolve().parent) if is_ours or mask.name == MASK_FILE else None
+    if result and result.status == "failed":
+        return [Flag(code="outdated", message="The last run on this case failed, so the mask may be of other scans.")]
+    if result:
+        return list(result.flags)
+    message = f"The mask's {RESULT_FILE} is not beside it, so its review flags are unknown."
+    return [Flag(code="flags-unknown", message=message)] if is_ours else []
 
 
 def _structures(labels: Volume, labelling: Labelling, where: Path) -> list[Structure]:

@@ -1,5 +1,6 @@
 """A picture by which a person checks the registration of an MR to a CT."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from nasoseg.grid import Array, Grid, Volume
 from nasoseg.report.drawing import Window, draw_outline, draw_slice, draw_text, grey_window
 
 _SIDE_PX, _SIDE_MM, _SQUARE_PX, _FOOTER_PX = 400, 240, 40, 24
+_SHEET_PX = (3 * _SIDE_PX, 3 * _SIDE_PX + _FOOTER_PX)
 _CT_WINDOW: Window = (-250, 500)
 # The patient directions of a picture's downward and rightward axes, and the letters at its left and right edges.
 _PLANES = {
@@ -30,7 +32,7 @@ def write_fusion(path: Path, mr: Volume, ct: Volume, transform: Array, mask: Vol
     mask = moved(mask, transform, ct.grid.frame) if mask and mask.voxels.any() else None
     centre_mm, mr_window = _middle_voxel_mm(mask) if mask else mr.grid.centre_mm, grey_window(mr.voxels)
     squares = Image.fromarray((np.indices((_SIDE_PX, _SIDE_PX)) // _SQUARE_PX).sum(axis=0) % 2 == 0)
-    sheet = Image.new("RGB", (3 * _SIDE_PX, 3 * _SIDE_PX + _FOOTER_PX))
+    sheet = Image.new("RGB", _SHEET_PX)
     for row, (name, (down, across, sides)) in enumerate(_PLANES.items()):
         plane = _plane(centre_mm, np.array(down), np.array(across), ct.grid.frame)
         mr_picture = draw_slice(resample(mr, plane), 0, mr_window, _SIDE_PX)
@@ -46,6 +48,13 @@ def write_fusion(path: Path, mr: Volume, ct: Volume, transform: Array, mask: Vol
             sheet.paste(picture, (column * _SIDE_PX, row * _SIDE_PX))
     draw_text(sheet, (4, 3 * _SIDE_PX + 4), f"Skin, airway and bone must run on from square to square. {DISCLAIMER}")
     sheet.save(path, "PNG", compress_level=3)
+
+
+def is_fusion(path: Path) -> bool:
+    """Whether `write_fusion` wrote the file, by its peculiar size."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as picture:
+        return picture.size == _SHEET_PX
+    return False
 
 
 def _middle_voxel_mm(mask: Volume) -> Array:

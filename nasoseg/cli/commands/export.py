@@ -36,6 +36,8 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")] = False,
 ) -> None:
     """Write a mask as an RTSTRUCT or a DICOM SEG on its series."""
+    from nasoseg.atomic import check_target
+    from nasoseg.formats.dicom.derived import is_own_file
     from nasoseg.formats.dicom.roi import Algorithm
     from nasoseg.pipeline.export import fusion_beside
     from nasoseg.pipeline.export_mask import Labelling, export_mask, parse_colour
@@ -48,11 +50,11 @@ def export(
         raise typer.BadParameter("only an RTSTRUCT can be added to; leave out --format seg.", param_hint="--add-to")
     if output.is_dir():
         raise UserError(output, "is a folder; give -o the name of a file.")
-    if output.exists() and any(path and path.exists() and path.samefile(output) for path in (mask, series, add_to)):
-        raise UserError(output, "is also an input, and those are never changed; give -o another name.")
-    for path in (output, fusion_beside(output)) if planning_ct else (output,):
-        if path.exists() and not overwrite:
-            raise UserError(path, "exists already; replace it with --overwrite, or give -o another name.")
+    check_target(output, is_own_file, overwrite=overwrite, inputs=(mask, series, add_to, planning_ct))
+    if planning_ct:
+        from nasoseg.report.fusion import is_fusion
+
+        check_target(fusion_beside(output), is_fusion, overwrite=overwrite)
 
     exported = export_mask(
         mask,

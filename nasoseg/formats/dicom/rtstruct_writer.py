@@ -10,12 +10,13 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
 from nasoseg import DISCLAIMER
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.contour_encoding import contour_item, encoded_sequence, reference_item
-from nasoseg.formats.dicom.derived import make_room_for, patient_and_study, start_series
+from nasoseg.formats.dicom.derived import Provenance, kind_of, make_room_for, patient_and_study, start_series
 from nasoseg.formats.dicom.planes import plane_grid
-from nasoseg.formats.dicom.roi import PlacedRoi, Provenance
+from nasoseg.formats.dicom.roi import PlacedRoi
 from nasoseg.formats.dicom.roi_reader import list_rois, opened, referenced_frames, referenced_images, referenced_series
 from nasoseg.formats.dicom.stack import ImageStack
 from nasoseg.formats.dicom.structures import count_referenced, read_roi
+from nasoseg.formats.identity import disagreement, identity_from
 from nasoseg.geometry.contours import trace_polygons
 
 MAX_CONTOURS = 50_000
@@ -58,6 +59,8 @@ def extended_structure_set(
     with opened(existing) as original:
         if original.get("Modality") != "RTSTRUCT":
             raise UserError(existing, "is not an RTSTRUCT; give --add-to the structure set's file.")
+        if differences := disagreement(identity_from(original.get), stack.identity):
+            raise UserError(existing, f"is of another patient than {stack.where} (by {differences}); give their own.")
         original.decode()
         dataset = Dataset({element.tag: element for element in original if element.keyword not in _NOT_INHERITED})
         taken = {str(item.get("ROIName")).casefold() for item in dataset.StructureSetROISequence}
@@ -76,8 +79,8 @@ def extended_structure_set(
             existing,
             f"was not drawn on {stack.where}; give its own series with --series or, if that is a CT, --planning-ct.",
         )
-    label = dataset.get("StructureSetLabel") or provenance.label
-    dataset.StructureSetLabel = f"DEMO {label}"[:16] if provenance.demonstration and label[:4] != "DEMO" else label
+    label = dataset.get("StructureSetLabel")
+    dataset.StructureSetLabel = provenance.label_from(str(label)) if label else provenance.label
     _stamp(dataset, provenance)
     frame = stack.grid.frame if stack.grid.frame in frames else frames[0]
     _add_rois(dataset, rois, stack, provenance, frame=frame, references_planes=references_planes)
@@ -91,7 +94,7 @@ def _stamp(dataset: Dataset, provenance: Provenance) -> None:
     dataset.OperatorsName = None
     dataset.StructureSetDate, dataset.StructureSetTime = dataset.SeriesDate, dataset.SeriesTime
     earlier = (dataset.get("StructureSetDescription") or "").removeprefix(DISCLAIMER).strip()
-    dataset.StructureSetDescription = f"{DISCLAIMER} {earlier}"[:1024].strip()
+    dataset.StructureSetDescription = f"{provenance.description} {earlier}"[:1024].strip()
     dataset.ApprovalStatus = "UNAPPROVED"
     dataset.file_meta = FileMetaDataset()
     # A long contour overflows the 16-bit length of explicit VR.
@@ -119,7 +122,7 @@ def _add_rois(
                 ROINumber=number,
                 ReferencedFrameOfReferenceUID=frame,
                 ROIName=roi.name,
-                ROIDescription=DISCLAIMER,
+                ROIDescription=provenance.description,
                 ROIGenerationAlgorithm=provenance.algorithm.value,
                 ROIGenerationDescription=provenance.mark and provenance.mark.value,
             )
@@ -127,12 +130,11 @@ def _add_rois(
         drawn.append(_item(ReferencedROINumber=number, ROIDisplayColor=list(roi.colour)))
         if roi.planes:
             drawn[-1].add(encoded_sequence("ContourSequence", _contours(roi, stack, references_planes)))
-        kind = roi.name[:3].upper()
         observed.append(
             _item(
                 ObservationNumber=number,
                 ReferencedROINumber=number,
-                RTROIInterpretedType=kind if kind in ("CTV", "PTV") else "GTV",
+                RTROIInterpretedType=kind_of(roi.name),
                 ROIInterpreter=None,
             )
         )

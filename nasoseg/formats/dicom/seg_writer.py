@@ -7,20 +7,23 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage
 
-from nasoseg import DISCLAIMER, __version__
+from nasoseg import __version__
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.derived import (
     TYPE_2_OF_SOURCE,
+    Provenance,
+    kind_of,
     make_room_for,
     patient_and_study,
     start_series,
 )
-from nasoseg.formats.dicom.roi import FLIP_LPS, MANUFACTURER, PlacedRoi, Provenance
+from nasoseg.formats.dicom.roi import FLIP_LPS, MANUFACTURER, PlacedRoi
 from nasoseg.formats.dicom.stack import ImageStack, Plane
 from nasoseg.grid import MAX_VOXELS, Array
 
 _ALTERED_STRUCTURE = hd.sr.CodedConcept("49755003", "SCT", "Morphologically Abnormal Structure")
 _NEOPLASM = hd.sr.CodedConcept("108369006", "SCT", "Neoplasm")
+_TISSUE = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
 
 
@@ -55,7 +58,7 @@ def new_segmentation(rois: Sequence[PlacedRoi], stack: ImageStack, provenance: P
         omit_empty_frames=bool(pixels.any()),
     )
     dataset.update(header)
-    dataset.ImageComments = DISCLAIMER
+    dataset.ImageComments = provenance.description
     _reference_planes(dataset, stack)
     return dataset
 
@@ -105,15 +108,18 @@ def _description(number: int, roi: PlacedRoi, provenance: Provenance) -> hd.seg.
     algorithm = hd.AlgorithmIdentificationSequence(
         provenance.mark or MANUFACTURER, _ARTIFICIAL_INTELLIGENCE, __version__
     )
-    return hd.seg.SegmentDescription(
+    category, kind = (_ALTERED_STRUCTURE, _NEOPLASM) if kind_of(roi.name) == "GTV" else (_TISSUE, _TISSUE)
+    segment = hd.seg.SegmentDescription(
         number,
         roi.name,
-        _ALTERED_STRUCTURE,
-        _NEOPLASM,
+        category,
+        kind,
         provenance.algorithm.value,
         algorithm if provenance.mark else None,
         display_color=hd.color.CIELabColor.from_rgb(*roi.colour),
     )
+    segment.SegmentDescription = provenance.description
+    return segment
 
 
 def _decimals(values: Array) -> list[str]:

@@ -13,11 +13,13 @@ from nasoseg.formats.nifti import Mark, write_nifti
 from nasoseg.geometry.orientation import reorient
 from nasoseg.geometry.resample import resample_mask, respaced
 from nasoseg.grid import Volume
+from nasoseg.report.fusion import write_fusion
+from nasoseg.store.result import Flag, Result, write_result
 from sample_data.generator import make_phantom
 from sample_data.generator.cases import write_dicom_case
 from tests.support.dicom_series import make_grid
 from tests.support.planning_ct import make_planning_ct, write_planning_ct
-from tests.support.structure_files import figure, only_stack, points_mm, read_back, same_points, series, write
+from tests.support.structure_files import edited, figure, only_stack, points_mm, read_back, same_points, series, write
 
 GRID = make_grid((6, 14, 10), (4, 0.6, 0.9), rotation_deg=(8, -3, 14), centre_mm=(5, 30, -40))
 
@@ -153,6 +155,37 @@ def test_nothing_is_overwritten_unasked_and_the_set_added_to_never(export, stack
     assert export.path.read_bytes() == before
 
 
+def test_overwrite_replaces_no_image_no_approved_set_and_no_picture_of_the_users(export, stack, tmp_path):
+    with edited(approved := write(tmp_path / "approved.dcm", stack)) as dataset:
+        dataset.ApprovalStatus = "APPROVED"
+    (picture := tmp_path / "rt-fusion.png").write_text("mine")
+    for output, kept in ((stack.planes[0].path,) * 2, (approved,) * 2, (tmp_path / "rt.dcm", picture)):
+        export.path, before = output, kept.read_bytes()
+        outcome = export(figure(GRID), "--overwrite", "--planning-ct", tmp_path / "scans")
+        assert f"{kept}: was not written by nasoseg" in outcome.err and kept.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("status", "codes", "algorithm", "label", "described"),
+    [
+        ("ok", [], "automatic", "nasoseg", "Research"),
+        ("ok", ["low-confidence", "input"], "automatic", "CHECK nasoseg", "CHECK: low-confidence, input."),
+        ("ok", ["demonstration", "edge-of-scan"], "automatic", "DEMO CHECK", "CHECK: edge-of-scan."),
+        ("ok", ["low-confidence"], "manual", "nasoseg", "Research"),
+        ("failed", [], "automatic", "CHECK nasoseg", "CHECK: outdated."),
+        (None, [], "automatic", "CHECK nasoseg", "CHECK: flags-unknown."),
+    ],
+)
+def test_a_results_flags_follow_its_mask(export, stack, tmp_path, status, codes, algorithm, label, described):
+    if status:
+        flags = [Flag(code=code, message="In Zhang San/T1." if code == "input" else "Look.") for code in codes]
+        write_result(tmp_path, Result(case="a", status=status, flags=flags))
+    export(figure(stack.grid), "--algorithm", algorithm, mark=Mark.AUTOMATIC)
+    written = pydicom.dcmread(export.path)
+    assert written.StructureSetLabel == label and written.StructureSetDescription.startswith(described)
+    assert b"Zhang" not in export.path.read_bytes()
+
+
 def test_a_seg_from_a_zip_is_written_in_silence(stack, tmp_path):
     archive = shutil.make_archive(tmp_path / "scans", "zip", tmp_path / "scans")
     write_nifti(tmp_path / "mask.nii", figure(GRID))
@@ -192,7 +225,7 @@ def test_the_contour_lands_on_the_planning_ct(to_ct, patient, tmp_path, registra
         shutil.move(tmp_path / "ct/registration.dcm", tmp_path / "mr")
 
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/rt-fusion.png").write_text("of an earlier run")
+    write_fusion(tmp_path / "out/rt-fusion.png", ct.volume, ct.volume, np.eye(4))
 
     outcome = to_ct("--overwrite", series=tmp_path / "mr")
 
@@ -215,9 +248,10 @@ def test_the_contour_joins_the_structure_set_of_the_planning_ct(to_ct, patient, 
     ]
 
 
-def test_another_patients_ct_is_refused(to_ct, patient, tmp_path):
-    write_planning_ct(tmp_path / "ct", patient[1], patient="002")
-    assert_refused(to_ct(), to_ct, "another patient's name and ID")
+@pytest.mark.parametrize("registration", [False, True])
+def test_another_patients_ct_is_refused(to_ct, patient, tmp_path, registration):
+    write_planning_ct(tmp_path / "ct", patient[1], patient="002", registration=registration)
+    assert_refused(to_ct(), to_ct, "is of another patient")
 
 
 def test_the_planning_ct_must_be_the_only_ct_in_its_folder(to_ct, tmp_path):

@@ -15,6 +15,7 @@ from nasoseg.formats.nifti import read_nifti, write_nifti
 from nasoseg.geometry.resample import resample_mask
 from nasoseg.grid import Volume
 from nasoseg.pipeline.export import Structure, tightly_cropped, write_structures
+from nasoseg.store.result import Flag
 from tests.support.dicom_series import make_grid, noise, save, slice_datasets
 from tests.support.polygons import judged, planes
 from tests.support.structure_files import (
@@ -199,6 +200,73 @@ def test_a_name_in_an_undeclared_character_set_keeps_its_bytes(tmp_path):
     raw = "张^三".encode("gb18030") + b" "
     stack, _ = series(tmp_path / "series", SpecificCharacterSet=None, PatientName=raw)
     assert pydicom.dcmread(write(tmp_path / "rt.dcm", stack)).get_item("PatientName").value == raw
+
+
+@pytest.mark.parametrize("file_format", ["rtstruct", "seg"])
+@pytest.mark.parametrize(
+    ("declared", "codec", "expected"),
+    [("ISO_IR 100", "gbk", "GB18030"), (None, "gbk", "GB18030"), ("ISO_IR 100", "utf-8", "ISO_IR 192")],
+)
+def test_a_misdeclared_name_keeps_its_bytes_beside_a_chinese_roi(tmp_path, file_format, declared, codec, expected):
+    raw = "王^玥喆".encode(codec)
+    stack, _ = series(tmp_path / "series", SpecificCharacterSet=declared, PatientName=raw)
+    paths = [write(tmp_path / "out.dcm", stack, name="鼻咽", file_format=file_format)]
+    paths.append(write(tmp_path / "both.dcm", stack, name="鼻咽", add_to=write(tmp_path / "theirs.dcm", stack)))
+    for written in map(pydicom.dcmread, paths):
+        assert (written.get_item("PatientName").value.strip(), written.SpecificCharacterSet) == (raw, expected)
+        assert list_rois(written.filename)[-1].name == "鼻咽"
+
+
+@pytest.mark.parametrize("file_format", ["rtstruct", "seg"])
+def test_invalid_values_of_the_source_are_respelled_or_emptied(tmp_path, file_format):
+    flawed = {
+        "PatientBirthDate": ("***", ""),
+        "StudyDate": ("2020-02-29", "20200229"),
+        "StudyTime": ("12:30:59", "123059"),
+        "PatientSex": ("female", "F"),
+        "AccessionNumber": ("a" * 32, ""),
+        "StudyID": ("1\\2", ""),
+        "ReferringPhysicianName": ("a^b^c^d^e^f", ""),
+        "StudyDescription": ("x" * 65, ""),
+    }
+    stack, _ = series(tmp_path / "series", **{keyword: value for keyword, (value, _) in flawed.items()})
+    path = tmp_path / "out.dcm"
+    notes = write_structures(path, [Structure("GTV", figure(stack.grid))], stack, file_format=file_format).notes
+    written = pydicom.dcmread(path)
+    for keyword, (_, expected) in flawed.items():
+        assert (written[keyword].value or "") == expected
+        assert any(keyword in note for note in notes) == (not expected)
+    assert dciodvfy_errors(path) == []
+
+
+def test_an_overlong_patient_id_is_kept_and_told(tmp_path):
+    stack, _ = series(tmp_path / "series", PatientID="7" * 70)
+    (note,) = write_structures(tmp_path / "rt.dcm", [Structure("GTV", figure(stack.grid))], stack).notes
+    assert "PatientID" in note and pydicom.dcmread(tmp_path / "rt.dcm").PatientID == "7" * 70
+
+
+def test_only_target_volumes_get_a_type_and_flags_reach_every_roi(tmp_path):
+    stack, _ = series(tmp_path / "series")
+    structures = [Structure(name, figure(stack.grid)) for name in ("GTVp", "Parotid_L", "ptv70")]
+    flags = [Flag(code="large-shift", message="Moved by 4°. " * 100), Flag(code="low-confidence", message="Low.")]
+    for file_format in ("rtstruct", "seg"):
+        write_structures(tmp_path / file_format, structures, stack, file_format=file_format, flags=flags)
+        assert dciodvfy_errors(tmp_path / file_format) == []
+    rt, seg = (pydicom.dcmread(tmp_path / name) for name in ("rtstruct", "seg"))
+    assert [item.RTROIInterpretedType for item in rt.RTROIObservationsSequence] == ["GTV", "", "PTV"]
+    kinds = [item.SegmentedPropertyTypeCodeSequence[0].CodeMeaning for item in seg.SegmentSequence]
+    assert kinds == ["Neoplasm", "Tissue", "Tissue"]
+    assert (rt.StructureSetLabel, seg.ContentLabel) == ("CHECK nasoseg", "CHECK_NASOSEG")
+    for text in (rt.StructureSetROISequence[0].ROIDescription, seg.SegmentSequence[0].SegmentDescription):
+        assert text.startswith(f"CHECK: large-shift, low-confidence. {DISCLAIMER} Moved by 4 degrees.")
+
+
+def test_a_set_of_another_patient_is_not_added_to(tmp_path):
+    stack, _ = series(tmp_path / "series")
+    with edited(theirs := write(tmp_path / "theirs.dcm", stack, name="Cord")) as original:
+        original.update({"PatientID": "another", "PatientName": "Some^One", "PatientBirthDate": "19011111"})
+    with pytest.raises(UserError, match="another patient"):
+        write(tmp_path / "both.dcm", stack, add_to=theirs)
 
 
 def test_a_contour_longer_than_64_kb_is_whole_and_valid(tmp_path):
