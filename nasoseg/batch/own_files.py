@@ -3,23 +3,22 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
-from nasoseg.atomic import whole_file
+from nasoseg.atomic import set_aside, whole_file
 from nasoseg.errors import UserError
 
 
 def check_own(checksums: Path, names: Iterable[str]) -> None:
     """Refuse unless the named files beside `checksums` are absent, or still as an earlier run wrote them."""
     for path in _foreign_files(checksums, names):
-        raise UserError(path, "was edited, or not written by nasoseg; move it away, or replace it with --overwrite.")
+        raise UserError(path, "was edited, or not written by nasoseg; move it, or add --overwrite, which renames it.")
 
 
-def write_own(checksums: Path, contents: Mapping[str, bytes], *, overwrite: bool) -> None:
-    """Without `overwrite`, a file that the user changed after the check is kept, as NAME-edited-1 and so on."""
-    for path in [] if overwrite else _foreign_files(checksums, contents):
-        _set_aside(path)
+def write_own(checksums: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+    """A file that the user wrote or changed is kept, as NAME-edited-1 and so on."""
+    for path in _foreign_files(checksums, contents):
+        set_aside(path)
     # The old checksums stay until all files are in place, so that a run killed in between can be repeated.
     new = sorted(map(_checksum, contents.values()))
     _write(checksums, "\n".join([*_known(checksums), *new]).encode())
@@ -42,14 +41,6 @@ def _foreign_files(checksums: Path, names: Iterable[str]) -> list[Path]:
     known = _known(checksums)
     present = [path for name in names if (path := checksums.parent / name).exists()]
     return [path for path in present if not (path.is_file() and _checksum(path.read_bytes()) in known)]
-
-
-def _set_aside(path: Path) -> None:
-    names = (path.with_stem(f"{path.stem}-edited-{number}") for number in count(1))
-    try:
-        path.rename(next(name for name in names if not name.exists()))
-    except OSError as error:
-        raise UserError(path, "was edited and cannot be moved aside; close it, move it away and run again.") from error
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -2,12 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from nasoseg.atomic import claimed, clear_staging
+from nasoseg.atomic import claimed
 from nasoseg.batch.cluster import connected, on_cluster
 from nasoseg.batch.inputs import open_inputs
 from nasoseg.batch.job import Job, Staged, failure, new_staging, run_job
@@ -15,38 +15,35 @@ from nasoseg.batch.origin import origin_of
 from nasoseg.batch.processes import Lost, default_worker_count, in_processes
 from nasoseg.batch.remote_job import errand_of
 from nasoseg.batch.settings import Settings
-from nasoseg.batch.summary import INDEX_FILE, SUMMARY_FILE, check_summary_replaceable, write_summary
+from nasoseg.batch.summary import check_summary_replaceable, write_summary
 from nasoseg.errors import UserError
 from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, where_is
 from nasoseg.pipeline.digests import scans_digest
-from nasoseg.pipeline.output_names import with_lasting_names
+from nasoseg.pipeline.output_names import scan_files, with_lasting_names, withdraw_if_changed
 from nasoseg.pipeline.places import Locator
 from nasoseg.pipeline.real_scans import is_plainly_real, real_scan_refusal
 from nasoseg.progress import Progress, silent
-from nasoseg.store.case_folder import check_replaceable, edited_files, settle
+from nasoseg.store.case_folder import Outcome, Replacing, check_replaceable, edited_files, settle
 from nasoseg.store.result import Origin, Result, read_result
+
+__all__ = ["Batch", "Outcome", "open_batch", "run_batch"]
 
 Runner = Callable[[Sequence[Job]], Generator[tuple[Job, Staged | Lost], None, None]]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`edited` are the files of a skipped case that the user has changed since."""
-
-    result: Result
-    is_skipped: bool = False
-    edited: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Batch:
-    """Cases with their output folder, which is locked. `places` has an entry for each of `sources`."""
+    """Cases with their output folder, which is locked. `places` has an entry for each of `sources`.
+
+    `named` are the paths that the user gave.
+    """
 
     sources: Sequence[CaseSource | RefusedCase]
     places: Sequence[tuple[str, ...]]
     output: Path
     work: Path
     runner: Runner
+    named: Sequence[Path | None] = ()
 
 
 @contextmanager
@@ -70,7 +67,8 @@ def open_batch(
             work = held.enter_context(claimed(output))
             runner = _here if len(sources) == 1 else partial(_in_workers, count=jobs or default_worker_count())
         places = list(map(Locator(inputs, output).places_of, sources))
-        yield Batch(with_lasting_names(sources, places, output), [one.all for one in places], output, work, runner)
+        sources = with_lasting_names(sources, places, output)
+        yield Batch(sources, [one.all for one in places], output, work, runner, [*inputs, choice.rules])
 
 
 def run_batch(
@@ -82,41 +80,55 @@ def run_batch(
     progress: Progress = silent,
 ) -> list[Outcome]:
     """`tell` hears of each case as it ends. The summary is written however the run ends."""
-    if not overwrite:
-        check_summary_replaceable(batch.output)
+    replacing = Replacing.sparing([*scan_files(batch.sources), *batch.named], overwrite=overwrite)
+    try:
+        check_summary_replaceable(batch.output, batch.named, overwrite=overwrite)
+    except UserError:
+        for source in batch.sources:
+            withdraw_if_changed(source, batch.output, batch.work, overwrite=overwrite)
+        raise
     outcomes = []
     try:
-        with closing(_outcomes(batch, settings, overwrite, progress)) as each:
+        with closing(_outcomes(batch, settings, replacing, progress)) as each:
             for outcome in each:
                 outcomes.append(outcome)
                 if tell:
                     tell(outcome)
     finally:
-        for pattern in (INDEX_FILE, f"*{Path(SUMMARY_FILE).stem}.*"):
-            clear_staging(batch.output, pattern)
         if outcomes:
-            write_summary(batch.output, [outcome.result for outcome in outcomes], overwrite=overwrite)
+            write_summary(batch.output, [outcome.result for outcome in outcomes])
     return outcomes
 
 
-def _outcomes(batch: Batch, settings: Settings, overwrite: bool, progress: Progress) -> Generator[Outcome, None, None]:
+def _outcomes(
+    batch: Batch, settings: Settings, replacing: Replacing, progress: Progress
+) -> Generator[Outcome, None, None]:
     def settled(staged: Staged) -> Outcome:
-        result = settle(staged.folder, batch.output / staged.result.case, staged.result, overwrite=overwrite)
+        outcome = settle(staged.folder, batch.output / staged.result.case, staged.result, replacing)
         shutil.rmtree(staged.folder, ignore_errors=True)
-        return Outcome(result)
+        return outcome
 
     jobs = []
     for number, (source, places) in enumerate(zip(batch.sources, batch.places, strict=True)):
         progress("Checking", number / len(batch.sources))
+        if not replacing.overwrite and (completed := _completed_outcome(source, batch)):
+            yield completed
+            continue
+        known: Outcome | Staged | None
         if isinstance(source, RefusedCase):
             result = Result(case=source.name, status="failed", error=str(source.error), origin=Origin(places=places))
-            yield settled(Staged(result, new_staging(batch.work)))
-            continue
-        job = Job(source, settings.for_case(source, is_alone=len(batch.sources) == 1), places, batch.work)
-        if not (known := _known_outcome(job, batch.output, overwrite)):
-            jobs.append(job)
+            known = Staged(result, new_staging(batch.work))
         else:
-            yield known if isinstance(known, Outcome) else settled(known)
+            job = Job(source, settings.for_case(source, is_alone=len(batch.sources) == 1), places, batch.work)
+            if not (known := _known_outcome(job, batch.output, replacing)):
+                jobs.append(job)
+        if isinstance(known, Outcome):
+            yield known
+            continue
+        # At once, as the run may be stopped before this case's turn.
+        withdraw_if_changed(source, batch.output, batch.work, overwrite=replacing.overwrite)
+        if known:
+            yield settled(known)
     progress("Segmenting", 0)
     with closing(batch.runner(jobs)) as answers:
         for number, (job, answer) in enumerate(answers, 1):
@@ -127,14 +139,12 @@ def _outcomes(batch: Batch, settings: Settings, overwrite: bool, progress: Progr
             progress("Segmenting", number / len(jobs))
 
 
-def _known_outcome(job: Job, output: Path, overwrite: bool) -> Outcome | Staged | None:
+def _known_outcome(job: Job, output: Path, replacing: Replacing) -> Outcome | Staged | None:
     """A skip or a failure, if that is plain without the networks."""
     source, folder, origin = job.source, output / job.source.name, None
-    earlier = None if overwrite else read_result(folder)
+    earlier = None if replacing.overwrite else read_result(folder)
     try:
         if earlier and earlier.status != "failed":
-            if not earlier.model:
-                return _completed_outcome(source, earlier, folder)
             origin = origin_of(source, job.settings, job.places, skip=output)
         if not job.settings.model and is_plainly_real(source):
             raise real_scan_refusal(where_is(source.sequences[source.reference]))
@@ -142,8 +152,7 @@ def _known_outcome(job: Job, output: Path, overwrite: bool) -> Outcome | Staged 
             edited = tuple(edited_files(folder, earlier))
             if edited or all((folder / name).exists() for name in earlier.sha256):
                 return Outcome(earlier.model_copy(update={"case": source.name}), is_skipped=True, edited=edited)
-        if not overwrite:
-            check_replaceable(folder)
+        check_replaceable(folder, replacing)
     except UserError as error:
         return failure(job, error, origin)
     except OSError as error:
@@ -151,12 +160,20 @@ def _known_outcome(job: Job, output: Path, overwrite: bool) -> Outcome | Staged 
     return None
 
 
-def _completed_outcome(source: CaseSource, earlier: Result, folder: Path) -> Outcome:
-    """A contour from the user's own drawing is never touched, but it counts as done only on the same scans."""
-    if any(scans_digest(replace(source, reference=name)) == earlier.origin.scans for name in source.sequences):
-        return Outcome(earlier.model_copy(update={"case": source.name}), is_skipped=True)
+def _completed_outcome(source: CaseSource | RefusedCase, batch: Batch) -> Outcome | None:
+    """A contour from the user's own drawing is never replaced unasked, and counts as done only on the same scans."""
+    earlier = read_result(folder := batch.output / source.name)
+    # Only `complete` records a reference and no settings.
+    if not (earlier and earlier.reference) or earlier.origin.settings:
+        return None
     problem = "was completed on other scans or series than these; complete it again, or replace it with --overwrite."
-    return Outcome(Result(case=source.name, status="failed", error=str(UserError(folder, problem))))
+    error = source.error if isinstance(source, RefusedCase) else UserError(folder, problem)
+    if isinstance(source, CaseSource) and earlier.status != "failed":
+        with suppress(UserError):
+            if scans_digest(replace(source, reference=earlier.reference)) == earlier.origin.scans:
+                return Outcome(earlier.model_copy(update={"case": source.name}), is_skipped=True)
+    withdraw_if_changed(source, batch.output, batch.work, overwrite=False)
+    return Outcome(Result(case=source.name, status="failed", error=str(error)))
 
 
 def _here(jobs: Sequence[Job]) -> Generator[tuple[Job, Staged | Lost], None, None]:

@@ -2,13 +2,14 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from nasoseg.atomic import check_not_input
 from nasoseg.batch.own_files import check_own, write_own
 from nasoseg.case import SEQUENCES
 from nasoseg.metrics.table import as_text
+from nasoseg.pipeline.digests import last_part
 from nasoseg.report.index import Row, index_page
 from nasoseg.report.review import Note
 from nasoseg.store.result import MASK_FILE, PREVIEW_FILE, Flag, Result, read_result
@@ -23,15 +24,17 @@ _COLUMNS = (
 )
 
 
-def check_summary_replaceable(output: Path) -> None:
-    """Refuse unless summary.csv and index.html are absent, or still as an earlier run wrote them."""
-    check_own(output / _CHECKSUMS_FILE, (SUMMARY_FILE, INDEX_FILE))
+def check_summary_replaceable(output: Path, inputs: Sequence[Path | None] = (), *, overwrite: bool = False) -> None:
+    """Refuse if summary.csv or index.html is one of `inputs` or, without `overwrite`, not as a run left it."""
+    check_not_input([output / SUMMARY_FILE, output / INDEX_FILE], inputs)
+    if not overwrite:
+        check_own(output / _CHECKSUMS_FILE, (SUMMARY_FILE, INDEX_FILE))
 
 
 def write_summary(output: Path, results: Sequence[Result], *, overwrite: bool = False) -> None:
     """List `results` and the cases that earlier runs left in `output`.
 
-    Without `overwrite`, a file that the user changed after the check is kept, as summary-edited-1.csv and so on.
+    A file that the user wrote or changed is kept, as summary-edited-1.csv and so on.
     """
     current = {result.case for result in results}
     listed = [*results, *_earlier_results(output, current)]
@@ -44,7 +47,7 @@ def write_summary(output: Path, results: Sequence[Result], *, overwrite: bool = 
         # Excel takes a file without a byte-order mark to be in the system's old code page.
         SUMMARY_FILE: _table(listed, current).encode("utf-8-sig", "backslashreplace"),
     }
-    write_own(output / _CHECKSUMS_FILE, contents, overwrite=overwrite)
+    write_own(output / _CHECKSUMS_FILE, contents)
 
 
 def _earlier_results(output: Path, current: set[str]) -> list[Result]:
@@ -80,17 +83,12 @@ def _row(result: Result, shared: Sequence[Flag], *, is_earlier: bool) -> Row:
         error=result.error,
         volume_ml=result.volume_ml,
         confidence=result.confidence,
-        series=[Note(f"{name}: {_last_part(used.source)}", used.source) for name, used in result.series.items()],
+        series=[Note(f"{name}: {last_part(used.source)}", used.source) for name, used in result.series.items()],
         seconds=_seconds(result),
         flags=[Note(flag.code, flag.message) for flag in result.flags if flag not in shared],
         preview=_current_file(result, PREVIEW_FILE),
         is_earlier=is_earlier,
     )
-
-
-def _last_part(source: str) -> str:
-    """The file's name, or "series 4"."""
-    return re.split(r"[/\\]|, (?=series [\d.]+$)", source)[-1]
 
 
 def _table(results: Sequence[Result], current: set[str]) -> str:

@@ -1,7 +1,7 @@
-"""Which output folder is a case's: the one it had before, and never another input's."""
+"""A case and what earlier runs left: which output folder is its own, and whether the result there still holds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -9,8 +9,9 @@ from pathlib import Path
 
 from nasoseg.errors import UserError
 from nasoseg.formats.sources import CaseSource, RefusedCase
-from nasoseg.pipeline.digests import scans_digest
+from nasoseg.pipeline.digests import is_made_from, scans_digest
 from nasoseg.pipeline.places import Places
+from nasoseg.store.case_folder import studies_in, withdraw
 from nasoseg.store.result import Origin, read_result
 
 
@@ -36,6 +37,19 @@ def with_lasting_names(
     return [_renamed(source, names[index], source.name.casefold() in spelling) for index, source in enumerate(sources)]
 
 
+def withdraw_if_changed(source: CaseSource | RefusedCase, output: Path, work: Path, *, overwrite: bool) -> None:
+    """`source` has its lasting name in `output`, and `work` comes from claiming that."""
+    earlier = read_result(output / source.name)
+    if earlier and earlier.status != "failed" and earlier.origin.scans and not is_made_from(earlier, source):
+        withdraw(output / source.name, earlier, work, overwrite=overwrite)
+
+
+def scan_files(sources: Iterable[CaseSource | RefusedCase]) -> list[Path]:
+    """Those that could be an earlier output. A DICOM slice never is one."""
+    verdicts = (one for source in sources for one in source.verdicts if one.is_chosen or one.is_named)
+    return [one.source for one in verdicts if isinstance(one.source, Path)]
+
+
 def _former_names(
     sources: Sequence[CaseSource | RefusedCase], places: Sequence[Places], earlier: dict[str, Origin]
 ) -> dict[int, str]:
@@ -49,6 +63,7 @@ def _former_names(
         for index, source in enumerate(sources)
         for place in places[index].own
         for name in holders[place]
+        if not _is_other_study(places[index], earlier[name])
     }
     names: dict[int, str] = {}
     taken = set()
@@ -59,9 +74,18 @@ def _former_names(
     return names
 
 
+def _is_other_study(places: Places, earlier: Origin) -> bool:
+    studies = studies_in(earlier.places)
+    return bool(studies and places.studies) and studies.isdisjoint(places.studies)
+
+
 def _may_follow(source: CaseSource | RefusedCase, places: Places, earlier: Origin) -> bool:
     """A folder is a case's if nobody owns it, if the case was exported again, or if it was moved unchanged."""
-    if not earlier.places or not places.around.isdisjoint(earlier.places):
+    if places.studies and studies_in(earlier.places):
+        return not _is_other_study(places, earlier)
+    # Where a result names no study, its path does not show that other series are of the same patient.
+    is_in_its_place = not places.around.isdisjoint(earlier.places) and not (places.studies and earlier.scans)
+    if not earlier.places or is_in_its_place:
         return True
     with suppress(UserError):
         return isinstance(source, CaseSource) and scans_digest(source) == earlier.scans
@@ -70,6 +94,6 @@ def _may_follow(source: CaseSource | RefusedCase, places: Places, earlier: Origi
 
 def _renamed(source: CaseSource | RefusedCase, name: str, has_namesake: bool) -> CaseSource | RefusedCase:
     if isinstance(source, CaseSource) and has_namesake and name.casefold() != source.name.casefold():
-        note = f"Another input is also named {source.name}; the series' paths tell which one this is."
+        note = f"Another patient, study or input is also named {source.name}; check that this is the one you mean."
         source = replace(source, notes=(*source.notes, note))
     return replace(source, name=name)

@@ -1,4 +1,4 @@
-"""Where a case's files lie, as digests that stay the same from run to run."""
+"""Whose a case is and where its files lie, as digests that stay the same from run to run."""
 
 import uuid
 from collections import defaultdict
@@ -8,21 +8,30 @@ from functools import cached_property
 from pathlib import Path
 
 from nasoseg.formats.archives import is_zip, shown
-from nasoseg.formats.sources import CaseSource, RefusedCase
+from nasoseg.formats.sources import CaseSource, RefusedCase, Source
 from nasoseg.formats.walk import files_under
 from nasoseg.pipeline.digests import digest
+from nasoseg.store.case_folder import STUDY
 
 
 @dataclass(frozen=True)
 class Places:
-    """`own` are NIfTI files and DICOM series. `around` are series' folders and zips, which other cases may share."""
+    """`own` are NIfTI files and DICOM series. `around` are series' folders and zips, which other cases may share.
+
+    `studies` holds the patient's study for DICOM; for a refused case, each that its files show.
+    """
 
     own: frozenset[str]
     around: frozenset[str]
+    studies: frozenset[str]
 
     @property
     def all(self) -> tuple[str, ...]:
-        return tuple(sorted(self.own | self.around))
+        return tuple(sorted(self.own | self.around | self.studies))
+
+
+def _alone(refused: RefusedCase, volume: Source) -> CaseSource:
+    return CaseSource(refused.name, Path(), {"T1": volume}, "T1")
 
 
 class Locator:
@@ -41,7 +50,9 @@ class Locator:
         around += [self._zip_named(Path(shown(path)).parts[0]) for path in paths if shown(path) != str(path)]
         if isinstance(source, RefusedCase) and not volumes:
             around += self._around_damage(Path(source.error.where))
-        return Places(frozenset(own), frozenset(map(digest, around)))
+        cases = [source] if isinstance(source, CaseSource) else [_alone(source, volume) for volume in volumes]
+        studies = frozenset(STUDY + key for case in cases if (key := case.study_key))
+        return Places(frozenset(own), frozenset(map(digest, around)), studies)
 
     def _lasting(self, path: Path) -> str:
         """The same whatever the working directory, and wherever a zip was unpacked."""

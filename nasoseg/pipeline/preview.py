@@ -22,9 +22,11 @@ from nasoseg.pipeline.outputs import as_review
 from nasoseg.pipeline.real_scans import is_plainly_real
 from nasoseg.pipeline.segment import SegmentOptions, find_tumour
 from nasoseg.pipeline.stopwatch import Stopwatch
-from nasoseg.report.preview import write_preview
+from nasoseg.report.preview import PICTURE_SIGNATURE, write_preview
 from nasoseg.report.review import Review
 from nasoseg.report.viewer import write_viewer
+
+_SIGNED_WITHIN_BYTES = 300
 
 
 def preview_case(
@@ -59,6 +61,13 @@ def preview_case(
 
 def is_picture(path: Path) -> bool:
     return path.suffix.lower() == ".png"
+
+
+def is_preview(path: Path) -> bool:
+    """Whether nasoseg wrote this picture or page."""
+    with path.open("rb") as file:
+        start = file.read(_SIGNED_WITHIN_BYTES)
+    return any(signature.encode() in start for signature in (PICTURE_SIGNATURE, '"generator" content="nasoseg '))
 
 
 def _scans_alone(source: CaseSource) -> Finding:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 
 from nasoseg import DISCLAIMER
 from nasoseg.geometry.boxes import box_limits
@@ -14,6 +15,8 @@ from nasoseg.report.drawing import Colour, Window, grey_window
 from nasoseg.report.fonts import typeset
 from nasoseg.report.panel import Field, draw_panel
 from nasoseg.report.review import AXIAL, CONTOUR, DROPPED, PLANES, TRUTH, Review, volume_text
+
+PICTURE_SIGNATURE = "nasoseg preview"
 
 _GAP_PX, _MARGIN_PX, _LINE_PX, _TILE_PX, _TILES = 6, 16, 22, 191, 6
 _PANEL_PX, _TOP_PX = 2 * _TILE_PX + _GAP_PX, 56
@@ -48,7 +51,8 @@ def write_preview(path: Path, review: Review) -> None:
     _draw_legend(page, view, legend_y)
     for number, line in enumerate(flag_lines, 1):
         _write(page, _MARGIN_PX, legend_y + 4 + number * _LINE_PX, line, _WARNING)
-    page.save(path, "PNG", compress_level=1)
+    (info := PngInfo()).add_text("Software", PICTURE_SIGNATURE)
+    page.save(path, "PNG", compress_level=1, pnginfo=info)
 
 
 def _limits_mm(view: Review, boxes: Sequence[Box]) -> tuple[Array, Array]:

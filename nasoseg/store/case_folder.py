@@ -1,14 +1,24 @@
-"""A case's output folder. Wherever a run is killed, result.json tells the truth about the files beside it."""
+"""A case's output folder. Wherever a run is killed, result.json tells the truth about the files beside it.
+
+Only files that result.json names are ever moved or removed, and only `overwrite` removes any.
+"""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
-from nasoseg.atomic import writing
+from nasoseg.atomic import check_not_input, set_aside, writing
 from nasoseg.errors import UserError
+from nasoseg.store.model import sha256_of
 from nasoseg.store.result import (
+    MASK_FILE,
     OUTDATED_FILES,
     OUTPUT_FILES,
+    PREVIEW_FILE,
     RESULT_FILE,
     Origin,
     Result,
@@ -18,63 +28,140 @@ from nasoseg.store.result import (
     write_result,
 )
 
-_WAY_OUT = "move it away, or replace it with --overwrite"
+# Begins those of `Origin.places` that stand for a patient's study, and not for a path.
+STUDY = "study:"
+
+_OUTDATED_NAME = dict(zip(OUTPUT_FILES, OUTDATED_FILES, strict=True))
+_CURRENT_NAME = dict(zip(OUTDATED_FILES, OUTPUT_FILES, strict=True))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`edited` are the files of a skipped case that the user has changed since; `notes` say where old files went."""
+
+    result: Result
+    is_skipped: bool = False
+    edited: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Replacing:
+    """What a run may do to earlier outputs. `inputs` are the files that it reads, by the folder that holds them."""
+
+    overwrite: bool = False
+    inputs: Mapping[str, list[Path]] = field(default_factory=dict)
+
+    @classmethod
+    def sparing(cls, inputs: Iterable[Path | None], *, overwrite: bool) -> "Replacing":
+        by_folder = defaultdict(list)
+        for path in filter(None, inputs):
+            for folder in {os.path.realpath(path.parent), str(Path(os.path.realpath(path)).parent)}:
+                by_folder[folder].append(path)
+        return cls(overwrite, dict(by_folder))
+
+    def check_spares_inputs(self, folder: Path, names: Iterable[str]) -> None:
+        check_not_input([folder / name for name in names], self.inputs.get(os.path.realpath(folder), []))
+
+
+def studies_in(places: Iterable[str]) -> frozenset[str]:
+    return frozenset(place for place in places if place.startswith(STUDY))
 
 
 def edited_files(folder: Path, earlier: Result | None) -> list[str]:
-    """The outputs in `folder` that are not as the run of `earlier` wrote them."""
-    written = [*earlier.sha256.items(), *earlier.incoming_sha256.items()] if earlier else []
-    return [name for name, checksum in checksums_in(folder).items() if (name, checksum) not in written]
+    """The outputs in `folder` that are no longer as the run of `earlier` wrote them."""
+    written = _written(earlier)
+    return [name for name, checksum in _own_files(folder, earlier).items() if (name, checksum) not in written]
 
 
-def check_replaceable(folder: Path) -> None:
-    """Refuse unless every output in `folder` is still as an earlier run wrote it."""
+def check_replaceable(folder: Path, replacing: Replacing, new: Iterable[str] = (MASK_FILE, PREVIEW_FILE)) -> None:
+    """Refuse unless the earlier outputs in `folder` may go, and no file of the user's has a name among `new`."""
     with writing(folder):
         if os.path.lexists(folder) and not folder.is_dir():
             raise UserError(folder, "is a file where this case's folder belongs; move it away.")
         earlier = read_result(folder)
-        if not earlier and (folder / RESULT_FILE).exists():
-            raise UserError(folder / RESULT_FILE, f"is not one that this release of nasoseg wrote; {_WAY_OUT}.")
-        for name in edited_files(folder, earlier):
-            raise UserError(folder / name, f"was edited, or not written by nasoseg; {_WAY_OUT}.")
+        own = {name for name, _ in _written(earlier)} | ({RESULT_FILE} if earlier else set())
+        replacing.check_spares_inputs(folder, [*own, *new])
+        for name in (RESULT_FILE, *new):
+            if name not in own and os.path.lexists(folder / name):
+                problem = "is not known as an output of nasoseg, so it is never replaced; move it, or use another -o."
+                raise UserError(folder / name, problem)
+        for name in [] if replacing.overwrite else edited_files(folder, earlier):
+            raise UserError(folder / name, "was edited; move it away, or add --overwrite, which renames it.")
 
 
-def settle(staged: Path, folder: Path, result: Result, *, overwrite: bool) -> Result:
-    """Move the outputs in `staged` to `folder`, or record there that the case failed. Returns what came of it."""
-    try:
-        if not overwrite:
-            check_replaceable(folder)
-    except UserError as error:
-        with suppress(OSError):
-            _withdraw_if_input_changed(staged, folder, result.origin, error)
-        return Result(case=result.case, status="failed", error=result.error or str(error))
+def settle(staged: Path, folder: Path, result: Result, replacing: Replacing) -> Outcome:
+    """Move the outputs in `staged` to `folder`, or record there that the case failed."""
     try:
         with writing(folder):
-            return _move_in(staged, folder, result)
+            staged.mkdir(exist_ok=True)
+            new = [MASK_FILE, PREVIEW_FILE, *checksums_in(staged)]
+            check_replaceable(folder, replacing, [*new, *OUTDATED_FILES] if result.status == "failed" else new)
+            return _move_in(staged, folder, result, overwrite=replacing.overwrite)
     except UserError as error:
         # The folder itself may be what failed; the caller still gets the first cause.
-        return Result(case=result.case, status="failed", error=result.error or str(error))
+        return Outcome(Result(case=result.case, status="failed", error=result.error or str(error)))
 
 
-def _move_in(staged: Path, folder: Path, result: Result) -> Result:
-    staged.mkdir(exist_ok=True)
+def withdraw(folder: Path, earlier: Result, work: Path, *, overwrite: bool) -> None:
+    """Stop vouching for outputs whose scans have changed. The files stay until a run can replace them."""
+    withdrawn = Result(
+        case=earlier.case,
+        status="failed",
+        error=f"{folder}: the input has changed since these outputs were made; outline it again.",
+        reference=earlier.reference,
+        sha256=earlier.sha256,
+        origin=earlier.origin,
+    )
+    # A folder that cannot be written fails its case later, with the cause.
+    with suppress(OSError):
+        if not overwrite:
+            _keep_record(folder, earlier, _prefix_for(folder, earlier), work)
+        _write_record(folder / RESULT_FILE, result_bytes(withdrawn), work)
+
+
+def _written(earlier: Result | None) -> list[tuple[str, str]]:
+    """A result.json that names other files has no power over them."""
+    named = [*earlier.sha256.items(), *earlier.incoming_sha256.items()] if earlier else []
+    return [(name, checksum) for name, checksum in named if name in _OUTDATED_NAME or name in _CURRENT_NAME]
+
+
+def _own_files(folder: Path, earlier: Result | None) -> dict[str, str]:
+    return {name: sha256_of(folder / name) for name in dict(_written(earlier)) if (folder / name).is_file()}
+
+
+def _move_in(staged: Path, folder: Path, result: Result, *, overwrite: bool) -> Outcome:
     if not folder.is_dir():
         result = write_result(staged, result)
         staged.rename(folder)
-        return result
-    present, incoming = checksums_in(folder), checksums_in(staged)
+        return Outcome(result)
+    earlier, has_failed, notes = read_result(folder), result.status == "failed", []
+    for name in edited_files(folder, earlier):
+        notes.append(f"{folder / name} was edited, and is kept as {set_aside(folder / name).name}.")
+    present, incoming = _own_files(folder, earlier), checksums_in(staged)
+    places = result.origin.places
+    if earlier and has_failed and not studies_in(places):
+        # Unreadable files name no patient, and the folder must not pass to the next one.
+        places += tuple(sorted(studies_in(earlier.origin.places)))
+
     # A failed rerun keeps the earlier outputs, under names that cannot pass for current.
-    outdated_name = dict(zip(OUTPUT_FILES, OUTDATED_FILES, strict=True))
-    kept = {name: outdated_name.get(name, name) for name in present} if result.status == "failed" else {}
+    kept = {name: _OUTDATED_NAME.get(name, name) for name in present} if has_failed else {}
+    outdated = {new: present[old] for old, new in kept.items()}
+    is_lost = not set(present.values()) <= set(incoming.values())
+    if earlier and not overwrite and (is_lost or earlier.status == "failed"):
+        _keep_record(folder, earlier, prefix := _prefix_for(folder, earlier), staged)
+        if present and not has_failed:
+            kept = {name: prefix + _CURRENT_NAME.get(name, name) for name in present}
+            notes.append(f"The outputs from before are kept as {folder / prefix}*.")
     unfinished = Result(
         case=result.case,
         status="failed",
         error=result.error or f"{folder}: a run was stopped while it replaced these outputs; run it again.",
         sha256=present,
-        incoming_sha256=incoming | {new: present[old] for old, new in kept.items() if old != new},
-        origin=Origin(places=result.origin.places),
+        incoming_sha256=incoming | outdated,
+        origin=Origin(places=places),
     )
-    _replace_result(staged, folder, unfinished)
+    _write_record(folder / RESULT_FILE, result_bytes(unfinished), staged)
     for name in present:
         if name in kept:
             (folder / name).replace(folder / kept[name])
@@ -82,27 +169,29 @@ def _move_in(staged: Path, folder: Path, result: Result) -> Result:
             (folder / name).unlink()
     for name in incoming:
         (staged / name).replace(folder / name)
-    result = result.model_copy(update={"sha256": checksums_in(folder)})
-    _replace_result(staged, folder, result)
-    return result
+    origin = result.origin.model_copy(update={"places": places})
+    result = result.model_copy(update={"sha256": incoming | outdated, "origin": origin})
+    _write_record(folder / RESULT_FILE, result_bytes(result), staged)
+    return Outcome(result, notes=tuple(notes))
 
 
-def _withdraw_if_input_changed(staged: Path, folder: Path, origin: Origin, error: UserError) -> None:
-    """Edited files stay where they are, but result.json must not vouch for a scan that is no longer the input."""
-    earlier = read_result(folder)
-    if earlier and origin.places and earlier.origin.scans not in ("", origin.scans):
-        staged.mkdir(exist_ok=True)
-        problem = f"The input has changed since these outputs were made. {error}"
-        withdrawn = Result(
-            case=earlier.case,
-            status="failed",
-            error=problem,
-            sha256=earlier.sha256,
-            origin=Origin(places=origin.places),
-        )
-        _replace_result(staged, folder, withdrawn)
+def _prefix_for(folder: Path, earlier: Result) -> str:
+    """Such as "earlier-1-": the first that is free, or under which only the record of these outputs lies so far."""
+
+    def fits(prefix: str) -> bool:
+        record = folder / (prefix + RESULT_FILE)
+        if any(os.path.lexists(folder / (prefix + name)) for name in OUTPUT_FILES):
+            return False
+        return not os.path.lexists(record) or any(one.encode() in record.read_bytes() for _, one in _written(earlier))
+
+    return next(filter(fits, (f"earlier-{number}-" for number in count(1))))
 
 
-def _replace_result(staged: Path, folder: Path, result: Result) -> None:
-    (staged / RESULT_FILE).write_bytes(result_bytes(result))
-    (staged / RESULT_FILE).replace(folder / RESULT_FILE)
+def _keep_record(folder: Path, earlier: Result, prefix: str, work: Path) -> None:
+    if earlier.status != "failed":
+        _write_record(folder / (prefix + RESULT_FILE), (folder / RESULT_FILE).read_bytes(), work)
+
+
+def _write_record(path: Path, content: bytes, work: Path) -> None:
+    (work / RESULT_FILE).write_bytes(content)
+    (work / RESULT_FILE).replace(path)

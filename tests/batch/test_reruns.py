@@ -42,7 +42,11 @@ def test_a_rerun_from_elsewhere_skips_without_importing_torch(done, out):
 def test_other_options_redo_the_case(segment, done, out, options):
     assert "skipped" not in segment(done, *options).out
     assert ("skipped" in segment(done).out) == (options == ["--overwrite"])
-    assert sorted(contents(out / "007")) == ["mask.nii.gz", "preview.png", "result.json"]
+    assert sorted(name for name in contents(out / "007") if "earlier" not in name) == [
+        "mask.nii.gz",
+        "preview.png",
+        "result.json",
+    ]
 
 
 def test_another_scan_or_model_or_a_lost_output_redoes_the_case(segment, done, out, tmp_path):
@@ -74,6 +78,7 @@ def test_an_edited_mask_is_replaced_only_when_asked(segment, done, out):
     assert [segment(done).status for _ in range(2)] == [1, 1]
     assert mask.read_text() == "edited" and "input has changed" in record(out / "007")["error"]
     assert segment(done, "--overwrite").status == 0 and mask.read_bytes() != b"edited"
+    assert (out / "007/mask-edited-1.nii.gz").read_text() == "edited"
 
 
 @pytest.mark.parametrize("name", ["007/mask.nii.gz", "007/result.json", "007", "summary.csv", "index.html"])
@@ -83,6 +88,8 @@ def test_a_file_that_we_did_not_write_is_kept(segment, tmp_path, out, name):
     outcome = segment(patient(tmp_path / "007"))
     assert outcome.status == 1 and str(out / name) in outcome.err
     assert (out / name).read_text() == "mine"
+    if name.startswith("007"):
+        assert segment(tmp_path / "007", "--overwrite").status == 1 and (out / name).read_text() == "mine"
 
 
 @pytest.mark.parametrize("damage", ["nifti", "slice", "all slices", "zip", "zip in a tree"])
@@ -99,12 +106,13 @@ def test_a_failed_rerun_outdates_the_old_result_until_the_input_is_mended(segmen
         file.write_bytes(whole[file][: 140 if damage == "all slices" else -500])
     assert [segment(source).status for _ in range(2)] == [1, 1]
     assert case_folders(out) == ["007"] and record(out / "007")["status"] == "failed"
-    assert all(name.startswith("outdated-") for name in set(contents(out / "007")) - {"result.json"})
+    assert all(name.startswith("outdated-") or name.endswith("result.json") for name in contents(out / "007"))
     assert (out / "007/outdated-mask.nii.gz").read_bytes() == mask
     for file, content in whole.items():
         file.write_bytes(content)
     assert segment(source).status == 0
     assert (out / "007/mask.nii.gz").read_bytes() == mask and not list(out.glob("*/outdated-*"))
+    assert (out / "007/earlier-1-mask.nii.gz").read_bytes() == mask and not list(out.glob("*/earlier-2-*"))
 
 
 @pytest.mark.parametrize("kind", ["nifti", "dicom", "zip"])
@@ -158,11 +166,80 @@ def test_an_unexpected_exception_fails_the_case_without_quoting_it(segment, tmp_
     assert "Doe" not in outcome.err + record(out / "007")["error"]
 
 
+def rewrite(folder, **origin):
+    result = record(folder)
+    (folder / "result.json").write_text(json.dumps(result | {"origin": result["origin"] | origin}))
+
+
 def test_a_completed_contour_is_kept_but_not_called_done_on_other_scans(segment, done, out):
-    completed = json.dumps(record(out / "007") | {"model": None})
-    (out / "007/result.json").write_text(completed)
+    rewrite(out / "007", settings="")
+    before = contents(out / "007")
     assert "skipped" in segment(done, "--reference", "T2").out
+    assert [segment(done, "--t1", name).status for name in ("none", "absent.nii")] == [1, 1]
+    assert contents(out / "007") == before
     patient(done, 2)
-    outcome = segment(done)
-    assert outcome.status == 1 and "completed on other scans" in outcome.err
-    assert (out / "007/result.json").read_text() == completed and (out / "007/mask.nii.gz").exists()
+    for outcome in (segment(done), segment(done)):
+        assert outcome.status == 1 and "completed on other scans" in outcome.err
+    after = contents(out / "007")
+    assert record(out / "007")["status"] == "failed"
+    assert (after["mask.nii.gz"], after["earlier-1-result.json"]) == (before["mask.nii.gz"], before["result.json"])
+
+
+@pytest.mark.parametrize("names_its_study", [True, False])
+def test_the_next_patient_at_a_path_gets_a_folder_of_their_own(segment, tmp_path, out, names_its_study):
+    def insert(seed):
+        shutil.rmtree(tmp_path / "cdrom", ignore_errors=True)
+        return patient(tmp_path / "cdrom", seed, dicom=True)
+
+    segment(insert(1))
+    if not names_its_study:
+        rewrite(out / "cdrom", places=[one for one in record(out / "cdrom")["origin"]["places"] if ":" not in one])
+    before = contents(out / "cdrom")
+    truncate(next(insert(2).glob("SE*/*")))
+    assert segment(tmp_path / "cdrom").status == 1
+    assert segment(insert(2), "--overwrite").out.startswith(f"{out / 'cdrom-2'}:")
+    assert "skipped" in segment(insert(1)).out
+    assert case_folders(out) == ["cdrom", "cdrom-2"] and contents(out / "cdrom") == before
+
+
+def test_a_study_keeps_its_folder_wherever_it_lies_and_whatever_lay_there_between(segment, tmp_path, out):
+    segment(disc := patient(tmp_path / "cdrom", dicom=True))
+    shutil.rmtree(next((copy := shutil.copytree(disc, tmp_path / "copy/cdrom")).glob("SE*")))
+    for file in disc.glob("SE*/*"):
+        file.write_bytes(file.read_bytes()[:140])
+    assert segment(disc).status == 1
+    shutil.rmtree(disc)
+    assert segment(patient(disc, 2, dicom=True)).out.startswith(f"{out / 'cdrom-2'}:")
+    assert segment(copy).out.startswith(f"{out / 'cdrom'}:")
+
+
+def test_what_a_rerun_replaces_is_kept_unless_it_overwrites(segment, done, out):
+    generations = []
+    for seed in (2, 3):
+        generations.append({name: file for name, file in contents(out / "007").items() if "earlier" not in name})
+        assert segment(patient(done, seed)).status == 0
+    assert segment(patient(done, 1), "--overwrite").status == 0
+    assert {name: file for name, file in contents(out / "007").items() if "earlier" in name} == {
+        f"earlier-{number}-{name}": file for number, files in enumerate(generations, 1) for name, file in files.items()
+    }
+
+
+def test_a_scan_with_an_outputs_name_survives_beside_the_outputs(nasoseg, tmp_path):
+    folder = patient(tmp_path / "pts/007")
+    scan = (folder / "T1CE.nii.gz").rename(folder / "image.nii.gz")
+    before = contents(folder)
+    for options, status in (([], 0), (["--overwrite"], 0), (["--overwrite", "--t2", "absent.nii"], 1)):
+        assert nasoseg("segment", "--t1ce", scan, "-o", folder.parent, *options).status == status
+        assert before.items() <= contents(folder).items() and "image.nii.gz" not in record(folder)["sha256"]
+
+
+@pytest.mark.parametrize("obstacle", ["edited summary", "interruption"])
+def test_a_run_that_ends_early_still_withdraws_the_results_of_changed_scans(segment, done, out, monkeypatch, obstacle):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pipeline, "align_case", stop)
+    if obstacle == "edited summary":
+        (out / "summary.csv").write_text("mine")
+    assert segment(done, "--t1", "none").status and record(out / "007")["status"] == "ok"
+    assert segment(patient(done, 2)).status and record(out / "007")["status"] == "failed"

@@ -92,8 +92,11 @@ def test_a_users_file_is_refused_before_a_run_and_kept_after_it(tmp_path, name, 
     write_summary(tmp_path, RESULTS)
     assert [kept.read_bytes() for kept in tmp_path.glob("*-edited-*")] == [mine]
     path.write_bytes(b"again")
-    write_summary(tmp_path, RESULTS, overwrite=True)
-    assert len(list(tmp_path.glob("*-edited-*"))) == 1
+    check_summary_replaceable(tmp_path, overwrite=True)
+    with pytest.raises(UserError, match="also an input"):
+        check_summary_replaceable(tmp_path, [path], overwrite=True)
+    write_summary(tmp_path, RESULTS)
+    assert [kept.read_bytes() for kept in sorted(tmp_path.glob("*-edited-*"))] == [mine, b"again"]
     check_summary_replaceable(tmp_path)
 
 

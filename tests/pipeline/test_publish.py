@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from nasoseg.errors import UserError
 from nasoseg.formats.cases import open_cases
-from nasoseg.pipeline.publish import OutputOptions, publish_case
+from nasoseg.pipeline.publish import OutputOptions, publish_case, withdrawing_if_refused
 from nasoseg.pipeline.segment import SegmentOptions, find_tumour
-from nasoseg.store.case_folder import check_replaceable, settle
+from nasoseg.store.case_folder import Replacing, check_replaceable, settle
 from nasoseg.store.result import Result, checksums_in, read_result
 from tests.support.batches import contents, patient
 
@@ -39,6 +40,27 @@ def test_a_namesake_gets_a_folder_of_its_own(tmp_path):
     assert names == ["007", "007-2", "007-2", "007"]
 
 
+def test_a_drawing_that_is_an_earlier_output_is_never_replaced(tmp_path):
+    folder, out = patient(tmp_path / "007"), tmp_path / "out"
+    publish(folder, out)
+    (link := tmp_path / "drawn.nii.gz").symlink_to(out / "007/mask.nii.gz")
+    before = contents(out / "007")
+    assert "also an input" in publish(folder, out, overwrite=True, inputs=[link]).error
+    assert contents(out / "007") == before
+
+
+def test_a_refusal_before_publishing_withdraws_a_result_only_if_its_scans_changed(tmp_path):
+    publish(folder := patient(tmp_path / "007"), tmp_path / "out")
+    for seed, status in ((1, "ok"), (2, "failed")):
+        with (
+            open_cases([patient(folder, seed)]) as (source,),
+            pytest.raises(UserError, match="is empty"),
+            withdrawing_if_refused(source, [folder], tmp_path / "out"),
+        ):
+            raise UserError("drawn.nii", "is empty.")
+        assert read_result(tmp_path / "out/007").status == status
+
+
 class Killed(BaseException):
     pass
 
@@ -47,7 +69,7 @@ def attempt(tmp_path, folder, status, text, names=("mask.nii.gz", "preview.png")
     (staged := tmp_path / f"staged-{folder.name}-{text}").mkdir()
     for name in names if status == "ok" else ():
         (staged / name).write_text(text)
-    return settle(staged, folder, Result(case="007", status=status), overwrite=False)
+    return settle(staged, folder, Result(case="007", status=status), Replacing())
 
 
 @pytest.mark.parametrize("status", ["ok", "failed"])
@@ -76,7 +98,9 @@ def test_a_kill_at_any_step_leaves_a_true_record_and_a_rerun_mends_it(tmp_path, 
         left = read_result(folder)
         assert left.status == "failed" or left.sha256 == checksums_in(folder)
         assert len({(folder / name).read_text() for name in checksums_in(folder)}) <= 1
-        check_replaceable(folder)
+        check_replaceable(folder, Replacing())
         attempt(tmp_path, folder, "ok", "last")
-        assert contents(folder) == contents(undisturbed)
+        kept = {name: content for name, content in contents(folder).items() if name.startswith("earlier-")}
+        assert contents(folder) == contents(undisturbed) | kept
+        assert list(kept.values()).count(b"old") == 3
     assert fatal > 5

@@ -8,7 +8,6 @@ from nasoseg.cli.label_options import LabelValues, RoiName, label_choice
 from nasoseg.cli.network_options import Device, ModelName, Refiner
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, sequence_choice
 from nasoseg.cli.terminal import say, show
-from nasoseg.errors import UserError
 
 
 def preview(
@@ -30,7 +29,7 @@ def preview(
     label: LabelValues = None,
     roi: RoiName = None,
     device: Device = "auto",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier preview.")] = False,
 ) -> None:
     """Show one patient in the browser: mark the tumour for segment --hint, or see each stage of a model."""
     if not (patient or t1 or t2 or t1ce):
@@ -54,11 +53,11 @@ def preview(
         if isinstance(source, RefusedCase):
             raise source.error
         output = output or Path(f"{source.name}-preview.html")
-        if output.exists() and not overwrite:
-            raise UserError(output, "exists already; add --overwrite to replace it, or name another with -o.")
-        from nasoseg.pipeline.preview import is_picture, preview_case
+        from nasoseg.atomic import check_target
+        from nasoseg.pipeline.preview import is_picture, is_preview, preview_case
         from nasoseg.pipeline.segment import SegmentOptions
 
+        check_target(output, is_preview, overwrite=overwrite, inputs=[patient, truth, rules])
         given = dict(t1=t1, t2=t2, t1ce=t1ce, reference=reference, rules=rules, model=model, refiner=refiner)  # noqa: C408
         command = _segment_command(patient, given)
         review = preview_case(source, output, SegmentOptions(chosen, refiner, device), truth, labels, command)

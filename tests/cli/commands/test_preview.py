@@ -25,8 +25,11 @@ def patient(sample_data):
 def test_the_default_is_a_viewer_here_that_is_replaced_only_on_request(nasoseg, patient, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (page := tmp_path / "phantom003-preview.html").write_text("mine")
-    refused = nasoseg("preview", patient)
-    assert (refused.status, page.read_text(), "--overwrite" in refused.err) == (1, "mine", True)
+    refused = nasoseg("preview", patient, "--overwrite")
+    assert (refused.status, page.read_text(), "never replaced" in refused.err) == (1, "mine", True)
+    page.unlink()
+    assert nasoseg("preview", patient).status == 0
+    assert "--overwrite" in nasoseg("preview", patient).err
     done = nasoseg("preview", patient, "--overwrite", "--t1", "none")
     assert (done.status, done.err, done.out.startswith("phantom003-preview.html: ")) == (0, "", True)
     text = page.read_text("utf-8")
@@ -41,6 +44,7 @@ def test_a_real_scan_is_shown_bare_unless_there_is_a_model(nasoseg, tmp_path, mo
     for name in ("a.html", "a.png"):
         bare = nasoseg("preview", scans, "-o", name, "--truth", "007/label.nii.gz")
         assert (bare.status, bare.out, "drag a box" in bare.err) == (0, f"{name}: not outlined yet\n", True)
+        assert nasoseg("preview", scans, "-o", name, "--overwrite").status == 0
     assert "Contour" not in (tmp_path / "a.html").read_text("utf-8")
     assert "--model" in nasoseg("preview", scans, "--refiner", "codl").err
     set_default_model(find_model("demo"))
