@@ -60,7 +60,8 @@ def run_job(job: Job) -> Staged:
     from nasoseg.pipeline.stopwatch import Stopwatch
 
     settings, staged, origin = job.settings, new_staging(job.work), None
-    options = SegmentOptions(settings.model, settings.refiner, choose_device(settings.device), settings.box)
+    device = "cpu" if settings.is_pointed and not settings.model else choose_device(settings.device)
+    options = SegmentOptions(settings.model, settings.refiner, device, settings.box, settings.hints)
     if options.device == "cuda":
         use_own_gpu()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nasoseg.formats.hints import Hints
 from nasoseg.formats.sources import CaseSource
 from nasoseg.store.model import Model
 from nasoseg.store.result import VoxelBox
@@ -10,7 +11,7 @@ from nasoseg.store.result import VoxelBox
 
 @dataclass(frozen=True)
 class Settings:
-    """With no `model`, phantoms get the demonstration model and real scans are refused."""
+    """As `SegmentOptions`, with what to write."""
 
     model: Model | None = None
     refiner: str | None = None
@@ -18,9 +19,16 @@ class Settings:
     box: VoxelBox | None = None
     planning_ct: Path | None = None
     probability: bool = False
+    hints: Hints | None = None
+
+    @property
+    def is_pointed(self) -> bool:
+        return bool(self.box or self.hints)
 
     def for_case(self, source: CaseSource, *, is_alone: bool) -> "Settings":
-        """The planning CT is looked for in the patient's folder and, for a case alone, as its path stands."""
-        if not self.planning_ct or (is_alone and self.planning_ct.exists()):
-            return self
-        return replace(self, planning_ct=source.folder / self.planning_ct)
+        """Hints and the planning CT are looked for in the patient's folder and, for a case alone, as paths stand."""
+        planning_ct = self.planning_ct
+        if planning_ct and not (is_alone and planning_ct.exists()):
+            planning_ct = source.folder / planning_ct
+        hints = self.hints and self.hints.for_case(source, is_alone=is_alone)
+        return replace(self, planning_ct=planning_ct, hints=hints)

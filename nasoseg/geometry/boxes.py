@@ -60,3 +60,8 @@ def box_on(box: Box, grid: Grid, target: Grid) -> Box:
     """The smallest box of `target` that holds every voxel centre lying in `box` of `grid`."""
     corners = target.to_index(grid.cropped(box).corners_mm).round(3)
     return box_between(np.ceil(corners.min(0)), np.floor(corners.max(0)) + 1, target.shape)
+
+
+def box_text(box: Box) -> str:
+    """As a user types it: in a NIfTI file's order of axes, i, j, k."""
+    return ",".join(f"{side.start}:{side.stop}" for side in box[::-1])

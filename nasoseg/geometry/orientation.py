@@ -27,3 +27,17 @@ def reorient(volume: Volume, axes: Array = RAS_AXES) -> Volume:
 
 def reorient_grid(grid: Grid, axes: Array = RAS_AXES) -> Grid:
     return reorient(Volume(np.broadcast_to(False, grid.shape), grid), axes).grid
+
+
+def slices_across(grid: Grid, axis: int) -> Grid:
+    """The same voxels as slices across `axis`, and otherwise in RAS+ order."""
+    axes = reorient_grid(grid).affine[:3, :3]
+    across = int(np.abs(np.linalg.solve(axes, grid.affine[:3, axis])).argmax())
+    return reorient_grid(grid, axes[:, [across, *(other for other in range(3) if other != across)]])
+
+
+def acquired_slices(grid: Grid) -> Grid:
+    """As axial slices, unless the scan is a single slice or has clearly thicker ones in another plane."""
+    upright = reorient_grid(grid)
+    thickness = np.where(np.equal(upright.shape, 1), np.inf, upright.spacing_mm / (1, 1.5, 1.5))
+    return slices_across(upright, int(thickness.argmax()))

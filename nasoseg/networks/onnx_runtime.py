@@ -1,6 +1,7 @@
 """A trained network run by ONNX Runtime, which starts in a tenth of the time that torch takes."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,19 +16,21 @@ import onnxruntime
 _FATAL_ONLY = 4
 
 
+def open_graph(graph: bytes) -> Callable[[dict[str, Array]], Array]:
+    """The graph as a function from its inputs, by name, to its first output."""
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # A batch a core is faster than all cores on each small layer, and no thread spins between calls.
+    options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
+
+
 class OnnxRuntime:
     batch_pixels = 2**14
 
     def __init__(self, graph: bytes, stride: int) -> None:
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        # A batch a core is faster than all cores on each small layer, and no thread spins between calls.
-        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.stride = stride
+        self._run, self.stride = open_graph(graph), stride
 
     def probabilities(self, image: Array, batches: list[Array], present: Array) -> Array:
-        def run(slabs: Array) -> Array:
-            return self._session.run(None, {"slabs": image[slabs], "present": present})[0]
-
-        return np.concatenate(in_threads(run, batches))
+        return np.concatenate(in_threads(lambda slabs: self._run({"slabs": image[slabs], "present": present}), batches))

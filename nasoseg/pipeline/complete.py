@@ -53,7 +53,7 @@ def complete_case(source: CaseSource, watch: Stopwatch, drawing: Drawing) -> Fin
     )
     flags = (*_advice(drawn, completion, regions == 1, drawing), *review_flags(source, aligned, outline))
     watch.lap("clean")
-    return Finding(case, aligned, outline, None, flags)
+    return Finding(case, aligned, outline, None, flags, is_semi_automatic=True)
 
 
 def next_slice(drawn: Array, probability: Array, mask: Array) -> int:

@@ -17,6 +17,19 @@ from nasoseg.recipe import Recipe
 from nasoseg.stages.chain import Chain
 from nasoseg.stages.refiner import Refiner
 
+# The papers' margin, for a hint to a model with no localiser to say.
+_MARGIN = (1, 15, 15)
+
+
+@dataclass(frozen=True)
+class Lesion:
+    """What was found in one hint, and its bounding box. `is_guided` if the guide drew it, and not a model's refiner."""
+
+    hint: Box
+    found: Component | None
+    extent: Box | None
+    is_guided: bool
+
 
 @dataclass(frozen=True, eq=False)
 class Outline:
@@ -24,6 +37,7 @@ class Outline:
 
     `regions` is 1 in the tumour, 2 in the first of `dropped`, and so on. `found_box` is the localiser's,
     `box` the one in which the refiner drew, and `agreement` the Dice between the two stages' masks in it.
+    With hints, the tumour is all of `lesions`.
     """
 
     regions: Volume
@@ -33,6 +47,7 @@ class Outline:
     found_box: Box | None
     box: Box | None
     agreement: float | None = None
+    lesions: tuple[Lesion, ...] = ()
 
     @cached_property
     def mask(self) -> Volume:
@@ -80,6 +95,13 @@ def outline(
         box=box_on(boxes[best], grid, source) if found else None,
         agreement=agreement,
     )
+
+
+def refined_round(hint: Box, image: WorkingImage, chain: Chain, refiner: str, prior: Array) -> tuple[Box, Array]:
+    """The refiner's cleaned probability and its box, with `hint` in the place of a localiser's box."""
+    margin = chain.localiser.margin(image.grid) if chain.localiser else _MARGIN
+    box, refined = _refine(chain.refiners[refiner], image, hint, prior, margin, chain.recipe)
+    return box, adaptive_median(refined, chain.recipe.postprocessing.median_window_px)
 
 
 def _refine(

@@ -44,8 +44,9 @@ def write_contours(folder: Path, source: CaseSource, finding: Finding, planning_
         folder / RTSTRUCT_FILE,
         structures,
         reference,
-        algorithm=Algorithm.AUTOMATIC if finding.model else Algorithm.SEMIAUTOMATIC,
+        algorithm=Algorithm.SEMIAUTOMATIC if finding.is_semi_automatic else Algorithm.AUTOMATIC,
         demonstration=finding.is_demonstration,
+        flags=finding.flags,
         planning_ct=planning_ct,
         registrations=discover(source.folder).registrations if planning_ct else (),
     )
@@ -60,6 +61,8 @@ def as_review(finding: Finding, truth: Volume | None = None) -> Review:
     outline, headline = finding.outline, "nothing found"
     if outline.kept:
         headline = f"{volume_text(outline.kept.volume_ml)}, confidence {outline.kept.confidence:.2f}"
+    if finding.is_semi_automatic:
+        headline += ", semi-automatic"
     return Review(
         title=finding.case.name,
         headline=headline,

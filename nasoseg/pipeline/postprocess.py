@@ -42,15 +42,16 @@ def adaptive_median(probability: Array, largest_window_px: int) -> Array:
 def ranked_components(probability: Volume, recipe: Postprocessing) -> tuple[Array, list[Component]]:
     """The regions above the threshold, the one to keep first: an array of their ranks from 1, and a list."""
     labels, boxes = connected_regions(probability.voxels >= recipe.threshold)
-    grid, components = probability.grid, []
-    for number, box in enumerate(boxes, 1):
-        inside = labels[box] == number
-        values, centre_mm = probability.voxels[box][inside], grid.cropped(box).to_patient(np.argwhere(inside).mean(0))
-        components.append(Component(values.size * grid.voxel_ml, float(values.mean()), tuple(centre_mm.tolist())))
+    components = [component_of(probability.cropped(box), labels[box] == number) for number, box in enumerate(boxes, 1)]
     merit = _credibility if recipe.keep == "most-confident" else lambda component: component.volume_ml
     order = sorted(range(len(boxes)), key=lambda index: merit(components[index]), reverse=True)
     ranks = np.array([0, *np.argsort(order) + 1], np.int32)
     return ranks[labels], [components[index] for index in order]
+
+
+def component_of(probability: Volume, inside: Array) -> Component:
+    values, centre_mm = probability.voxels[inside], probability.grid.to_patient(np.argwhere(inside).mean(0))
+    return Component(values.size * probability.grid.voxel_ml, float(values.mean()), tuple(centre_mm.tolist()))
 
 
 def _credibility(component: Component) -> float:

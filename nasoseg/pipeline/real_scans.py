@@ -10,8 +10,8 @@ from nasoseg.formats.sources import CaseSource
 def real_scan_refusal(where: str) -> UserError:
     return UserError(
         where,
-        "is a real scan, and the bundled model is only a demonstration; make a model from your labelled scans with "
-        "nasoseg train and name it with --model, or draw a few slices and use nasoseg complete.",
+        "is a real scan, and no model of yours is named; say roughly where the tumour is with --hint "
+        "(nasoseg preview lets you drag the box), or make a model with nasoseg train and name it with --model.",
     )
 
 

@@ -1,47 +1,59 @@
-"""Finding the tumour in one case with a trained model."""
+"""Finding the tumour in one case with a trained model, or with the guide where the user points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from nasoseg.case import Case, WorkingImage
+from nasoseg.case import SEQUENCES, Case, WorkingImage
 from nasoseg.devices import choose_device
 from nasoseg.errors import UserError
 from nasoseg.formats.cases import load_case
+from nasoseg.formats.hints import Hints, read_hints, within_scan
 from nasoseg.formats.sources import CaseSource
-from nasoseg.geometry.boxes import box_between, box_voxels
 from nasoseg.grid import Box
 from nasoseg.pipeline.align import Aligned, align_case
 from nasoseg.pipeline.finding import Finding
 from nasoseg.pipeline.flags import model_flags, review_flags
+from nasoseg.pipeline.hinted import Refinement, check_hint, hint_flags, outline_hints
 from nasoseg.pipeline.outline import outline
 from nasoseg.pipeline.real_scans import real_scan_refusal
 from nasoseg.pipeline.stopwatch import Stopwatch
 from nasoseg.pipeline.working_image import working_grid, working_image
 from nasoseg.stages.chain import Chain, build_chain
 from nasoseg.store.catalogue import DEMO, find_model
+from nasoseg.store.guide import guide_used
 from nasoseg.store.model import Model
 from nasoseg.store.result import ModelUsed, VoxelBox
 
 
 @dataclass(frozen=True)
 class SegmentOptions:
-    """With no `model`, phantoms get the demonstration model and real scans are refused."""
+    """With no `model`, the guide draws in `hints` or `box`.
+
+    With none of the three, phantoms get the demonstration model and real scans are refused.
+    """
 
     model: Model | None = None
     refiner: str | None = None
     device: str = "auto"
     box: VoxelBox | None = None
+    hints: Hints | None = None
+
+    @property
+    def is_pointed(self) -> bool:
+        return bool(self.box or self.hints)
 
 
 @dataclass(frozen=True, eq=False)
 class ReadyCase:
-    """A case read, aligned and resampled: all that comes before the networks."""
+    """A case read, aligned and resampled: all that comes before the networks. The guide needs no working image."""
 
     source: CaseSource
     case: Case
-    model: Model
+    model: Model | None
     aligned: Aligned
-    image: WorkingImage
+    image: WorkingImage | None
+    hints: Sequence[Box]
 
 
 def find_tumour(source: CaseSource, watch: Stopwatch, options: SegmentOptions) -> Finding:
@@ -49,29 +61,45 @@ def find_tumour(source: CaseSource, watch: Stopwatch, options: SegmentOptions) -
 
 
 def make_ready(source: CaseSource, watch: Stopwatch, options: SegmentOptions) -> ReadyCase:
+    hints = read_hints(options.hints, source) if options.hints else []
     case = load_case(source)
-    model = _model_for(case, options.model)
+    model = None if options.is_pointed and not options.model else _model_for(case, options.model)
     watch.lap("read")
-    aligned = align_case(case, model.manifest.sequences)
+    aligned = align_case(case, model.manifest.sequences if model else SEQUENCES)
     watch.lap("align")
-    grid = working_grid(case.scans[case.reference].volume.grid, model.manifest.recipe.grid)
-    image = working_image(aligned.volumes, grid)
+    reference = case.scans[case.reference].volume.grid
+    image = model and working_image(aligned.volumes, working_grid(reference, model.manifest.recipe.grid))
     watch.lap("resample")
-    return ReadyCase(source, case, model, aligned, image)
+    return ReadyCase(source, case, model, aligned, image, hints)
 
 
 def run_model(ready: ReadyCase, watch: Stopwatch, options: SegmentOptions) -> Finding:
-    case, model = ready.case, ready.model
-    given_box = _given_box(options.box, case) if options.box else None
-    refiner = model.refiner(options.refiner)
-    chain = _load_chain(model, options.device)
-    watch.lap("load_model")
-    drawn = outline(ready.image, chain, refiner, case.scans[case.reference].volume.grid, watch, given_box)
-    used = ModelUsed(
-        name=model.name, fingerprint=model.fingerprint, refiner=refiner, demonstration=model.manifest.demonstration
+    model, image, scan = ready.model, ready.image, ready.case.scans[ready.case.reference]
+    grid, used, refinement = scan.volume.grid, guide_used(), None
+    box = options.box and within_scan(options.box.as_box(), grid, scan.where, "--box")
+    if model and image:
+        refinement = Refinement(_load_chain(model, options.device), model.refiner(options.refiner), image)
+        used = ModelUsed(
+            name=model.name,
+            fingerprint=model.fingerprint,
+            refiner=refinement.refiner,
+            demonstration=model.manifest.demonstration,
+        )
+        watch.lap("load_model")
+    if refinement and not ready.hints:
+        drawn = outline(refinement.image, refinement.chain, refinement.refiner, grid, watch, box)
+    else:
+        hints, image_on = [box] if box else ready.hints, partial(working_image, ready.aligned.volumes)
+        for hint in hints:
+            check_hint(hint, grid, image_on, scan.where)
+        drawn = outline_hints(hints, grid, image_on, refinement, confined=bool(box))
+        watch.lap("refine")
+    flags = (
+        *(model_flags(image, drawn, model.manifest) if model and image else ()),
+        *hint_flags(drawn, has_model=bool(model)),
+        *review_flags(ready.source, ready.aligned, drawn),
     )
-    flags = (*model_flags(ready.image, drawn, model.manifest), *review_flags(ready.source, ready.aligned, drawn))
-    return Finding(case, ready.aligned, drawn, used, flags)
+    return Finding(ready.case, ready.aligned, drawn, used, flags, is_semi_automatic=options.is_pointed)
 
 
 def _model_for(case: Case, chosen: Model | None) -> Model:
@@ -89,12 +117,3 @@ def _load_chain(model: Model, device: str) -> Chain:
     chain = build_chain(model.manifest.recipe, choose_device(device))
     chain.load(model.folder)
     return chain
-
-
-def _given_box(box: VoxelBox, case: Case) -> Box:
-    scan = case.scans[case.reference]
-    inside = box_between(box.start[::-1], box.stop[::-1], scan.volume.grid.shape)
-    if not box_voxels(inside):
-        size = "×".join(map(str, scan.volume.grid.shape[::-1]))
-        raise UserError(scan.where, f"has {size} voxels, and --box lies outside them; give indices within that size.")
-    return inside

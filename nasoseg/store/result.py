@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.case import SequenceName
+from nasoseg.grid import Box
 from nasoseg.store.model import sha256_of
 
 RESULT_FILE = "result.json"
@@ -25,6 +26,10 @@ class VoxelBox(BaseModel, frozen=True):
 
     start: tuple[int, ...]
     stop: tuple[int, ...]
+
+    def as_box(self) -> Box:
+        columns, rows, slices = map(slice, self.start, self.stop)
+        return slices, rows, columns
 
 
 class SeriesUsed(BaseModel, frozen=True):
@@ -45,6 +50,13 @@ class DroppedComponent(BaseModel, frozen=True):
     volume_ml: float
     confidence: float
     centre_mm: tuple[float, ...]
+
+
+class HintedLesion(BaseModel, frozen=True):
+    hint: VoxelBox
+    volume_ml: float
+    confidence: float | None
+    drawn_by: str
 
 
 class Flag(BaseModel, frozen=True):
@@ -69,6 +81,7 @@ class Result(BaseModel, frozen=True):
     case: str
     status: Literal["ok", "empty", "failed"]
     error: str | None = None
+    algorithm: Literal["automatic", "semi-automatic"] | None = None
     volume_ml: float | None = None
     confidence: float | None = None
     box: VoxelBox | None = None
@@ -76,6 +89,7 @@ class Result(BaseModel, frozen=True):
     reference: SequenceName | None = None
     series: dict[SequenceName, SeriesUsed] = {}
     model: ModelUsed | None = None
+    lesions: tuple[HintedLesion, ...] = ()
     dropped_components: tuple[DroppedComponent, ...] = ()
     flags: tuple[Flag, ...] = ()
     seconds: dict[str, float] = {}

@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -6,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nasoseg.cli.hint_options import Hint, model_or_guide, parse_box, parse_hints
+from nasoseg.cli.label_options import LabelValues, RoiName, label_choice
 from nasoseg.cli.network_options import Device, ModelName, Refiner
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, sequence_choice
 from nasoseg.cli.progress_bar import progress_bar
@@ -13,12 +14,13 @@ from nasoseg.cli.terminal import say, show
 
 if TYPE_CHECKING:
     from nasoseg.batch.run import Outcome
-    from nasoseg.store.result import VoxelBox
+    from nasoseg.batch.settings import Settings
 
 
 def segment(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
     inputs: Annotated[list[Path] | None, typer.Argument(help="Patients: folders, folders of folders, or zips.")] = None,
+    hint: Hint = None,
     model: ModelName = None,
     refiner: Refiner = None,
     t1: T1 = None,
@@ -29,6 +31,8 @@ def segment(
     box: Annotated[
         str | None, typer.Option(metavar="I0:I1,J0:J1,K0:K1", help="Outline only within these voxels of the mask.")
     ] = None,
+    label: LabelValues = None,
+    roi: RoiName = None,
     planning_ct: Annotated[
         Path | None, typer.Option(help="Put the RTSTRUCT on the CT in this folder or zip, or in each patient's own.")
     ] = None,
@@ -45,20 +49,22 @@ def segment(
         raise typer.BadParameter("give a patient's folder, or files with --t1, --t2 or --t1ce.", param_hint="INPUTS")
     if jobs and scheduler:
         raise typer.BadParameter("is for this machine; a cluster runs a case on each worker.", param_hint="--jobs")
+    if hint and box:
+        raise typer.BadParameter("cannot go with --hint; give one of the two.", param_hint="--box")
+    if (label or roi) and not hint:
+        raise typer.BadParameter("--label and --roi choose within a hint's file; name it.", param_hint="--hint")
     from nasoseg.batch.run import open_batch, run_batch
     from nasoseg.batch.settings import Settings
-    from nasoseg.store.catalogue import DEMO, chosen_model, find_model
 
-    voxel_box = _parse_box(box) if box else None
+    voxel_box, hints = parse_box(box, "--box") if box else None, parse_hints(hint, label_choice(label, roi))
     choice = sequence_choice(t1, t2, t1ce, reference, rules)
-    if chosen := chosen_model(model):
-        choice = replace(choice, fat_suppressed_t2=chosen.manifest.fat_suppressed_t2)
-    if refiner:
-        (chosen or find_model(DEMO)).refiner(refiner)
-    settings = Settings(chosen, refiner, device, voxel_box, planning_ct, probability)
+    if chosen := model_or_guide(model, refiner, is_pointed=bool(box or hint)):
+        manifest = chosen.manifest
+        choice = replace(choice, fat_suppressed_t2=manifest.fat_suppressed_t2, known=tuple(manifest.sequences))
+    settings = Settings(chosen, refiner, device, voxel_box, planning_ct, probability, hints)
     with progress_bar() as progress, open_batch(inputs or [], choice, output, jobs=jobs, scheduler=scheduler) as batch:
         if (count := len(batch.sources)) > 1:
-            _check_for_several(count, box, planning_ct)
+            _check_for_several(count, settings)
         tell = partial(_tell, output=output)
         try:
             outcomes = run_batch(batch, settings, overwrite=overwrite, tell=tell, progress=progress)
@@ -73,24 +79,19 @@ def segment(
         raise typer.Exit(1)
 
 
-def _check_for_several(count: int, box: str | None, planning_ct: Path | None) -> None:
-    if box:
+def _check_for_several(count: int, settings: "Settings") -> None:
+    if settings.box:
         raise typer.BadParameter(f"fits one patient, but {count} were found.", param_hint="--box")
-    if planning_ct and (planning_ct.anchor or ".." in planning_ct.parts):
+    if settings.hints and (settings.hints.boxes or any(_leaves_folder(Path(name)) for name in settings.hints.names)):
+        problem = f"cannot serve {count} cases; name a file or a ROI in each patient's folder, such as hint.nii.gz."
+        raise typer.BadParameter(problem, param_hint="--hint")
+    if settings.planning_ct and _leaves_folder(settings.planning_ct):
         problem = f"cannot serve {count} cases; give a path within each patient's folder, such as CT."
         raise typer.BadParameter(problem, param_hint="--planning-ct")
 
 
-def _parse_box(text: str) -> "VoxelBox":
-    from nasoseg.store.result import VoxelBox
-
-    match = re.fullmatch(",".join([r"(\d{1,9}):(\d{1,9})"] * 3), text.replace(" ", ""))
-    limits = [int(number) for number in match.groups()] if match else []
-    if not limits or any(start >= stop for start, stop in zip(limits[::2], limits[1::2], strict=True)):
-        raise typer.BadParameter(
-            "give three rising ranges of voxels, such as 200:320,180:300,8:20.", param_hint="--box"
-        )
-    return VoxelBox(start=tuple(limits[::2]), stop=tuple(limits[1::2]))
+def _leaves_folder(path: Path) -> bool:
+    return bool(path.anchor or ".." in path.parts or str(path).startswith("~"))
 
 
 def _tell(outcome: "Outcome", output: Path) -> None:
@@ -102,4 +103,5 @@ def _tell(outcome: "Outcome", output: Path) -> None:
     flags = f" (review: {', '.join(dict.fromkeys(flag.code for flag in result.flags))})" if result.flags else ""
     skipped = "; skipped, already done" if outcome.is_skipped else ""
     edited = f"; {', '.join(outcome.edited)} edited since" if outcome.edited else ""
+    finding += ", semi-automatic" * (result.algorithm == "semi-automatic")
     show(f"{output / result.case}: {finding}{flags}{skipped}{edited}")

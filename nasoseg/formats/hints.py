@@ -1,0 +1,140 @@
+"""Where the user says that the tumour roughly is: boxes, or marks in a file or a ROI."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from nasoseg.errors import UserError
+from nasoseg.formats.label_nifti import grid_of
+from nasoseg.formats.label_values import values_held
+from nasoseg.formats.labelled import Images, LabelChoice, LabelFiles
+from nasoseg.formats.labels import place_label
+from nasoseg.formats.nifti import is_nifti
+from nasoseg.formats.sources import CaseSource, where_is
+from nasoseg.geometry.boxes import box_between, box_voxels, enclosing, overlap
+from nasoseg.geometry.components import connected_regions
+from nasoseg.grid import Box, Grid, Volume
+
+MOST_HINTS = 50
+
+
+@dataclass(frozen=True)
+class Hints:
+    """`boxes` are on the reference's grid. Each of `names` is a file or, failing that, a ROI in the patient's folder.
+
+    `choice` picks marks within a file; by default all count.
+    """
+
+    boxes: tuple[Box, ...] = ()
+    names: tuple[str, ...] = ()
+    choice: LabelChoice = field(default_factory=LabelChoice)
+
+    def for_case(self, source: CaseSource, *, is_alone: bool) -> "Hints":
+        """A file is looked for in the patient's folder and, for a case alone, first as its path stands."""
+
+        def found(name: str) -> str:
+            paths = [Path(name).expanduser()] * is_alone + [source.folder / name]
+            return next((str(path.absolute()) for path in paths if path.is_file()), name)
+
+        return replace(self, names=tuple(map(found, self.names)))
+
+
+def read_hints(hints: Hints, source: CaseSource) -> list[Box]:
+    """A box on the reference's grid for each lesion."""
+    reference = source.sequences[source.reference]
+    grid = grid_of(reference)
+    boxes = [within_scan(box, grid, where_is(reference), "--hint") for box in hints.boxes]
+    for name in hints.names:
+        marked = [box for mask in _marks(name, hints.choice, source) for box in _boxes_of_marks(mask, grid, name)]
+        if not marked:
+            raise UserError(name, f"marks nothing in {where_is(reference)}; draw a box or a blob over the tumour.")
+        boxes += marked
+    if len(boxes) > MOST_HINTS:
+        raise _too_many(where_is(reference), len(boxes))
+    return boxes
+
+
+def within_scan(box: Box, grid: Grid, where: str, option: str) -> Box:
+    """A box may stick out a little. One that lies mostly outside was meant for another grid, or in another order."""
+    inside = box_between((side.start for side in box), (side.stop for side in box), grid.shape)
+    if not box_voxels(inside) or (option == "--hint" and 2 * box_voxels(inside) < box_voxels(box)):
+        size = "×".join(map(str, grid.shape[::-1]))
+        raise UserError(
+            where,
+            f"has {size} voxels, and {option} lies outside them; "
+            "give indices within that size, or drag the box in nasoseg preview.",
+        )
+    return inside
+
+
+def _marks(name: str, choice: LabelChoice, source: CaseSource) -> Iterator[Volume]:
+    path, images = Path(name), Images.of(source)
+    if not (path.is_absolute() and path.is_file()):
+        yield _roi_in_folder(name, source)
+        return
+    for sequence, scan in source.sequences.items():
+        if isinstance(scan, Path) and scan.samefile(path):
+            raise UserError(path, f"is taken for the {sequence} scan; give a hint with no sequence in its file name.")
+    for part in [choice] if choice != LabelChoice() else _parts(path):
+        yield place_label(LabelFiles(source.folder, named=path), images, part)
+
+
+def _parts(path: Path) -> list[LabelChoice]:
+    """Every mark of a mask. A structure set also holds organs, so there it is the hint, the only ROI, or the tumour."""
+    if is_nifti(path):
+        return [LabelChoice((value,)) for value in sorted(values_held([path])[path])] or [LabelChoice()]
+    from nasoseg.formats.dicom.structures import list_rois  # pydicom is slow to import
+
+    names = [roi.name for roi in list_rois(path)]
+    chosen = [name for name in names if len(names) == 1 or name.casefold().startswith("hint")]
+    return [LabelChoice((), name) for name in chosen] or [LabelChoice()]
+
+
+def _roi_in_folder(name: str, source: CaseSource) -> Volume:
+    from nasoseg.formats.dicom.discovery import discover  # pydicom is slow to import
+
+    found = discover(source.folder)
+    if is_nifti(Path(name)) or not (found.structure_sets or found.segmentations):
+        raise UserError(
+            source.folder,
+            f"holds no file or ROI called {name}; add it, or give --hint a box such as 210:290,180:250,14:22.",
+        )
+    return place_label(LabelFiles(source.folder, search_dicom=True), Images.of(source), LabelChoice((), name))
+
+
+def _boxes_of_marks(mask: Volume, grid: Grid, where: str) -> list[Box]:
+    """Each connected mark is a lesion. But flat marks that lie over one another are one lesion's, on several slices."""
+    regions, own_boxes = connected_regions(mask.voxels)
+    if len(own_boxes) > 10 * MOST_HINTS:
+        raise _too_many(where, len(own_boxes))
+    lesions: list[tuple[Box, int | None]] = []
+    for number, own in enumerate(own_boxes, 1):
+        indices = np.rint(grid.to_index(mask.grid.cropped(own).to_patient(np.argwhere(regions[own] == number))))
+        box = box_between(indices.min(0), indices.max(0) + 1, grid.shape)
+        if box_voxels(box):
+            lesions = _joined(lesions, box, _flat_axis(own, mask.grid, grid))
+    return [box for box, _ in lesions]
+
+
+def _flat_axis(own: Box, own_grid: Grid, grid: Grid) -> int | None:
+    """The axis of `grid` across which a mark is one of its own slices thick."""
+    for axis, side in enumerate(own):
+        if side.stop - side.start == 1:
+            return int(abs(np.linalg.solve(grid.affine[:3, :3] / grid.spacing_mm, own_grid.affine[:3, axis])).argmax())
+    return None
+
+
+def _joined(lesions: Sequence[tuple[Box, int | None]], box: Box, flat: int | None) -> list[tuple[Box, int | None]]:
+    for index, (other, other_flat) in enumerate(lesions):
+        both = enclosing(box, other)
+        axis = other_flat if flat is None else flat
+        column = tuple(both[number] if number == axis else side for number, side in enumerate(box))
+        if both in (box, other) or (flat is not None and flat == other_flat and overlap(column, other)):  # type: ignore[arg-type]
+            return _joined([*lesions[:index], *lesions[index + 1 :]], both, flat if flat == other_flat else None)
+    return [*lesions, (box, flat)]
+
+
+def _too_many(where: str, count: int) -> UserError:
+    return UserError(where, f"has {count} separate marks, past the limit of {MOST_HINTS}; mark each lesion once.")
