@@ -323,10 +323,8 @@ def _acquire(block: _Block, lesion: Array, *, is_brain: bool) -> Array:
     does_enhance, images = block.chance(0.85), []
     for name in SEQUENCES:
         typical = signal(name, fat_suppressed=name != "T1" and not is_brain and block.chance(0.45))
-        own, necrosis = (
-            float(typical[T.LESION]),
-            float(typical[T.FLUID]) * block.uniform(0.5, 1.1) + block.uniform(0, 0.25),
-        )
+        own = float(typical[T.LESION])
+        necrosis = float(typical[T.FLUID]) * block.uniform(0.5, 1.1) + block.uniform(0, 0.25)
         if is_brain:
             typical[T.LESION] = block.uniform(0.55, 0.85) if name == "T2" else block.uniform(0.34, 0.45)
             own = {"T1": 0.34, "T2": 0.64, "T1CE": block.uniform(0.58, 1.15) if does_enhance else 0.33}[name]
