@@ -43,7 +43,9 @@ def preview(
 
     choice, labels = sequence_choice(t1, t2, t1ce, reference, rules), label_choice(label, roi)
     if chosen := chosen_model(model):
-        choice = replace(choice, fat_suppressed_t2=chosen.manifest.fat_suppressed_t2)
+        choice = replace(
+            choice, fat_suppressed_t2=chosen.manifest.fat_suppressed_t2, known=tuple(chosen.manifest.sequences)
+        )
     with open_cases([patient] if patient else [], choice) as (source, *others):
         if others:
             raise typer.BadParameter(
