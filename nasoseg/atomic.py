@@ -158,12 +158,20 @@ def _staging(target: Path, *, inside: bool = False) -> Iterator[Path]:
         yield staging
 
 
+def staging_beside(target: Path) -> AbstractContextManager[Path]:
+    """A hidden folder for the block, which any machine that sees `target` sees too."""
+    return _staging(target.resolve())
+
+
+def remove_whole(folder: Path) -> None:
+    """In one step, so that a kill leaves all of it or nothing."""
+    if folder.exists():
+        with _staging(folder) as discarded:
+            folder.rename(discarded / folder.name)
+
+
 def _staging_in(home: Path, name: str) -> Path:
     return home / f".nasoseg-{uuid.uuid4().hex[:12]}-{name[:40].removesuffix(_IN_USE)}"
-
-
-def clear_staging(home: Path, pattern: str) -> None:
-    clear_leftovers(home)
 
 
 @contextmanager

@@ -1,23 +1,68 @@
 """Choosing where the networks run, without importing torch on a machine that can have no GPU."""
 
 import ctypes
+import errno
+import logging
 import os
 import platform
+import re
+import warnings
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from nasoseg.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
+
+_log = logging.getLogger(__name__)
 
 
-def choose_device(name: str = "auto") -> str:
-    if name == "auto":
-        name = next(filter(_has_gpu, _likely_gpus()), "cpu")
-    elif name != "cpu" and not _has_gpu(name):
-        raise UserError(f"--device {name}", "the installed torch finds no such device here; use --device cpu.")
-    if name == "cpu":
-        _keep_freed_memory()
-    return name
+def choose_device(name: str = "auto", own_card: Callable[[int], int] | None = None) -> str:
+    """A GPU counts only once it has run a kernel. `own_card` picks this process's from the number of CUDA cards."""
+    if name != "cpu":
+        for kind in _likely_gpus() if name == "auto" else [name]:
+            if kind == "cuda" and own_card and (count := gpu_count(kind)) > 1:
+                import torch
+
+                torch.cuda.set_device(own_card(count))
+            if not (fault := _fault_of(kind)):
+                _tell_once(f"Using {described(kind)}.")
+                return kind
+            if name != "auto":
+                raise UserError(f"--device {name}", f"{fault}; use --device cpu.")
+            _tell_once(f"Using the CPU, as {fault}.")
+    _keep_freed_memory()
+    return "cpu"
+
+
+def described(device: str) -> str:
+    if not device.startswith("cuda"):
+        return "the CPU" if device == "cpu" else "Apple's GPU (mps)"
+    import torch
+
+    return f"{torch.cuda.get_device_name()} (cuda)"
+
+
+def gpu_count(device: str) -> int:
+    if device != "cuda":
+        return int(device == "mps")
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and ONNX Runtime have no one type for it."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return type(error).__name__.endswith("MemoryError") or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+@cache
+def _tell_once(message: str) -> None:
+    _log.info(message)
 
 
 def _likely_gpus() -> list[str]:
@@ -30,10 +75,23 @@ def _likely_gpus() -> list[str]:
     return ["cuda"] if os.access("/dev/kfd", os.R_OK) else []
 
 
-def _has_gpu(kind: str) -> bool:
+@cache
+def _fault_of(kind: str) -> str | None:
+    """torch calls a card available even if this build has no kernels for it, or another program fills it."""
     import torch
 
-    return torch.cuda.is_available() if kind == "cuda" else torch.backends.mps.is_available()
+    with warnings.catch_warnings(action="ignore"):
+        if not (torch.cuda.is_available() if kind == "cuda" else torch.backends.mps.is_available()):
+            return f"the installed torch finds no {kind} device here"
+        try:
+            ones = torch.ones(1, 1, 8, 8, device=kind)
+            torch.conv2d(ones, ones).item()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                return "the GPU has no memory free"
+            cause = str(error).partition("\n")[0][:100].rstrip(".")
+            return f"torch {torch.__version__} cannot run on this GPU ({cause}) and needs another build for it"
+    return None
 
 
 def _keep_freed_memory() -> None:

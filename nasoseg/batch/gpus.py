@@ -8,6 +8,12 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from nasoseg.devices import choose_device
+
+
+def own_device(name: str) -> str:
+    return choose_device(name, own_slot)
+
 
 def use_own_gpu() -> None:
     import torch

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from nasoseg.devices import gpu_count
 from nasoseg.errors import UserError
 from nasoseg.threads import usable_cores
 
@@ -34,9 +35,9 @@ class Lost:
     fate: str
 
 
-def default_worker_count() -> int:
-    """One a core, in at most half of the memory."""
-    most = _MOST_WORKERS_UNASKED
+def default_worker_count(device: str = "cpu") -> int:
+    """One a GPU, or else one a core, in at most half of the memory. `device` is one that `choose_device` gave."""
+    most = gpu_count(device) or _MOST_WORKERS_UNASKED
     if hasattr(os, "sysconf"):
         most = min(most, int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2 / _BYTES_A_WORKER))
     return max(1, min(usable_cores(), most))

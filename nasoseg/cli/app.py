@@ -3,14 +3,23 @@
 import atexit
 import gc
 import importlib
+import io
+import logging
 import pkgutil
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
-from nasoseg import DISCLAIMER
+from nasoseg import DISCLAIMER, __version__
+from nasoseg.atomic import clear_scratch
 from nasoseg.cli import commands
-from nasoseg.cli.terminal import say
+from nasoseg.cli.terminal import say, show
+from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UserError
 from nasoseg.threads import limit_spinning
 
@@ -20,7 +29,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        show(f"nasoseg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    clear_scratch()
+
+
 for module in pkgutil.iter_modules(commands.__path__):
     command = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
     if isinstance(command, typer.Typer):
@@ -29,16 +54,59 @@ for module in pkgutil.iter_modules(commands.__path__):
         app.command()(command)
 
 
+class _Said(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _stopped_like_ctrl_c() -> Iterator[None]:
+    """A scheduler's SIGTERM and a closed terminal's SIGHUP unwind the run too, so that no patient's images stay."""
+    received: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second must not cut the cleaning short
+            raise KeyboardInterrupt
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    # One that is ignored, as under nohup, stays so.
+    taken = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        clear_scratch()  # what stopped workers left
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            sys.exit(128 + received[0])
+
+
 def main(arguments: list[str] | None = None) -> None:
     limit_spinning()
     # Imports make many lasting objects, which the collector would scan again and again, and once more at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # Redirected output on Windows has a code page that lacks most names.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("nasoseg")
+    log.handlers, log.propagate = [_Said()], False
+    log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="nasoseg")
+        with _stopped_like_ctrl_c():
+            app(arguments, prog_name="nasoseg")
     except UserError as error:
         say(str(error))
         sys.exit(1)
     except PermissionError as error:
         say(f"{error.filename}: may not be accessed; check its permissions.")
+        sys.exit(1)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        say("There is not enough memory free; close other programs, or use a smaller recipe or another --device.")
         sys.exit(1)

@@ -35,7 +35,7 @@ Jobs = Annotated[
     typer.Option("--jobs", "-j", min=1, max=256, help="Trainings at a time; they share the cores.", show_default="1"),
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace tables and reports even if they were edited.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Write tables and reports anew, and rename edited ones.")]
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,12 @@ class ComparisonArguments:
 
         budget, output = Budget(self.minutes, self.localiser_minutes), self.cohort.output
         options = CrossvalOptions(self.folds, budget, self.seed, self.device, self.cohort.options())
-        if not self.scheduler and self.device != "auto":
+        if not self.scheduler:
             choose_device(self.device)
-        with open_runner(self.jobs or 1, self.scheduler) as runner, open_output(output, overwrite=self.overwrite):
+        with (
+            open_runner(self.jobs or 1, self.scheduler) as runner,
+            open_output(output, (self.cohort.data, self.cohort.rules), overwrite=self.overwrite),
+        ):
             try:
                 with progress_bar() as progress:
                     data = self.cohort.located(progress)
@@ -84,7 +87,7 @@ class ComparisonArguments:
                 say("Stopped. What was trained is kept; run the same command to go on.")
                 raise typer.Exit(130) from None
             first = leading(comparison)
-            write_report(output, comparison, leading=first, overwrite=self.overwrite)
+            write_report(output, comparison, leading=first)
         if comparison.scored:
             show_tables([*first, tables.ranking(comparison)])
             show(" ".join(tables.conditions(comparison)))

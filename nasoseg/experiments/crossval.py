@@ -7,7 +7,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from nasoseg.atomic import clear_staging, writing
+from nasoseg.atomic import clear_leftovers, writing
 from nasoseg.batch.cluster import connected, on_cluster
 from nasoseg.batch.processes import Lost, in_processes
 from nasoseg.experiments.cohort import prepare_cohorts
@@ -62,7 +62,7 @@ def cross_validate(
     with writing(work):
         work.mkdir(exist_ok=True)
     for folder in (work, *work.glob("*-fold*")):
-        clear_staging(folder, "*")
+        clear_leftovers(folder)
     cohorts = prepare_cohorts(data, (method.recipe.grid for method in methods), options.cohort, work, progress, tell)
     cohort = cohorts[methods[0].recipe.grid]
     fold_of = deal_folds(cohort.entries, options.folds, options.seed, data)

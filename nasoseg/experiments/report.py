@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nasoseg import DISCLAIMER
-from nasoseg.atomic import claimed, clear_staging
+from nasoseg.atomic import check_not_input, claimed
 from nasoseg.batch.own_files import check_own, write_own
 from nasoseg.experiments import plots, sheets, tables
 from nasoseg.experiments.comparison import SCOPES, Comparison
@@ -23,17 +23,16 @@ _FILES = (*_SHEETS, *_PLOTS, _MARKDOWN_FILE, REPORT_FILE)
 
 
 @contextmanager
-def open_output(output: Path, *, overwrite: bool) -> Iterator[None]:
+def open_output(output: Path, inputs: Sequence[Path | None], *, overwrite: bool) -> Iterator[None]:
     """Keep other runs out, and refuse before the long work if its files could not be written."""
+    check_not_input((output / name for name in _FILES), inputs)
     with claimed(output):
         if not overwrite:
             check_own(output / _CHECKSUMS_FILE, _FILES)
-        for name in (*_FILES, _CHECKSUMS_FILE):
-            clear_staging(output, name)
         yield
 
 
-def write_report(output: Path, comparison: Comparison, *, leading: Sequence[Table] = (), overwrite: bool) -> None:
+def write_report(output: Path, comparison: Comparison, *, leading: Sequence[Table] = ()) -> None:
     """Even if every row failed, so that no earlier run's figures pass for this one's."""
     conditions, failures = tables.conditions(comparison), [f"{row.name}: {row.problem}" for row in comparison.failed]
     main = [*leading, tables.ranking(comparison)]
@@ -54,4 +53,4 @@ def write_report(output: Path, comparison: Comparison, *, leading: Sequence[Tabl
     )
     for name, text in {_MARKDOWN_FILE: markdown, REPORT_FILE: page}.items():
         contents[name] = text.encode(errors="backslashreplace")
-    write_own(output / _CHECKSUMS_FILE, contents, overwrite=overwrite)
+    write_own(output / _CHECKSUMS_FILE, contents)

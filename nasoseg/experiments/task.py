@@ -6,8 +6,7 @@ from functools import partial
 
 from nasoseg.batch.cluster import Errand
 from nasoseg.batch.faults import unexpected
-from nasoseg.batch.gpus import use_own_gpu
-from nasoseg.devices import choose_device
+from nasoseg.batch.gpus import own_device
 from nasoseg.errors import UserError
 from nasoseg.experiments.fitting import RECORD_FILE, fitted
 from nasoseg.experiments.own_code import own_fault
@@ -41,9 +40,7 @@ def errand_of(task: Task) -> Errand[Ended]:
 def run_task(task: Task) -> Ended:
     """Whatever goes wrong with the method is its own problem; a UserError means that no task can run here."""
     limit_spinning()
-    if (device := choose_device(task.device)) == "cuda":
-        use_own_gpu()
-    fit, problem = task.fit, None
+    device, fit, problem = own_device(task.device), task.fit, None
     with _ALONE:
         try:
             stage, record = fitted(fit, device)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nasoseg.networks.layers import ConvUnit
+from nasoseg.networks.layers import ConvUnit, memory_format
 
 DenseLayerKind = Literal["depthwise", "full"]
 
@@ -59,7 +59,8 @@ class DenseBlock(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        if not (self.training or torch.is_grad_enabled() or torch.jit.is_tracing()):
+        is_inferring = not (self.training or torch.is_grad_enabled() or torch.jit.is_tracing())
+        if is_inferring and memory_format(features.device) == torch.channels_last:
             return self._fill_buffer(features)
         for layer in self.layers:
             features = torch.cat([features, self.dropout(layer(features))], 1)

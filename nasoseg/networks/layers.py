@@ -30,7 +30,7 @@ def as_input(slabs: Tensor, present: Tensor) -> Tensor:
     Typical tissue becomes 0 and air -1. An absent sequence is 0 throughout, so that it shifts no layer's statistics.
     """
     centred = (slabs / TISSUE_LEVEL).sub_(1).mul_(present[..., None, :, None, None]).flatten(1, 2)
-    return centred if torch.jit.is_tracing() else centred.contiguous(memory_format=torch.channels_last)
+    return centred if torch.jit.is_tracing() else centred.contiguous(memory_format=memory_format(centred.device))
 
 
 class ConvUnit(nn.Sequential):
@@ -64,5 +64,11 @@ def for_inference(network: Network) -> Network:
     return channels_last(network)
 
 
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is quicker, but on MPS its gradients are wrong in normalisation and crash in pooling."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def channels_last(network: Network) -> Network:
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """Unless its device cannot take that."""
+    return network.to(memory_format=memory_format(next(network.parameters()).device))  # type: ignore[call-overload]

@@ -1,17 +1,32 @@
 """From labelled data to a model folder, in a way that survives being killed."""
 
-import shutil
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 
 from nasoseg import __version__
-from nasoseg.atomic import whole_folder
+from nasoseg.atomic import clear_leftovers, remove_whole, set_aside, staging_beside, whole_folder
 from nasoseg.case import SEQUENCES
-from nasoseg.devices import choose_device
+from nasoseg.devices import described
 from nasoseg.pipeline.fit import fit_chain, held_out_patients, validation_dice
-from nasoseg.pipeline.train_plan import Plan, Prepare, TrainOptions, begin, cache_folder, earlier_plan, make_plan
+from nasoseg.pipeline.train_plan import (
+    Cases,
+    Plan,
+    Prepare,
+    TrainOptions,
+    begun,
+    check_replaceable,
+    earlier_plan,
+    make_plan,
+    read_cases,
+    store_plan,
+    stored_manifest,
+    with_data,
+)
 from nasoseg.progress import Progress, silent
 from nasoseg.stages.chain import build_chain, check_trainable
 from nasoseg.store.appearance import learn_appearance
@@ -22,6 +37,7 @@ from nasoseg.store.model import (
     UNFINISHED_FOLDER,
     Manifest,
     Model,
+    Request,
     StageRecord,
     Validation,
     open_model,
@@ -34,33 +50,52 @@ from nasoseg.training.curve import write_learning_curve
 
 # Kept back from a time budget for starting, scoring the held-out patients and saving.
 _CLOSING_S, _CLOSING_S_PER_CASE = 8.0, 2.0
+_SPOT_CHECKS = 2
 
 
-def train_model(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, progress: Progress) -> Model | None:
+@dataclass(frozen=True)
+class Trained:
+    """`is_new` is false if there was nothing left to resume."""
+
+    model: Model
+    is_new: bool = True
+
+
+def train_model(
+    data: Path, folder: Path, options: TrainOptions, prepare: Prepare, progress: Progress, tell: Callable[[str], None]
+) -> Trained | None:
     """`data` is a cache, or scans that `prepare` turns into one. Under torchrun, only the leader gets the model."""
     started, checkpoints = time.monotonic(), folder / UNFINISHED_FOLDER
-    if options.resume and not checkpoints.exists() and (folder / MANIFEST_FILE).exists():
-        return open_model(folder)
-    with team.joined(choose_device(options.device)) as device:
+    for home in (folder, folder.resolve().parent):
+        clear_leftovers(home)
+    with team.joined(options.device) as device:
         earlier = earlier_plan(folder, options)
         plan = make_plan(data, folder, options, earlier)
+        if earlier and earlier.is_finished:
+            with_data(plan, *_prepared_cases(data, folder, plan, prepare), folder, earlier)
+            return Trained(open_model(folder), is_new=False) if team.is_leader() else None
+        check_replaceable(folder, plan.recipe)
         parent = find_model(plan.start_from) if plan.start_from else None
-        check_trainable(plan.recipe)
-        chain = build_chain(plan.recipe, device)
-        if parent:
-            chain.load(parent.folder, networks_only=True)
-        with team.in_step():
-            if team.is_leader() and not earlier:
-                begin(data, folder, plan, prepare)
+        with ExitStack() as beginning:
+            with team.in_step():
+                if team.is_leader() and not earlier:
+                    beginning.enter_context(begun(folder, plan))
+            check_trainable(plan.recipe)
+            chain = build_chain(plan.recipe, device)
+            if parent:
+                chain.load(parent.folder, networks_only=True)
+            digest, cases = _prepared_cases(data, folder, plan, prepare)
+        plan = with_data(plan, digest, cases, folder, earlier)
+        if team.is_leader():
+            store_plan(folder, plan)
+            tell(f"Training on {described(device)}.")
 
-        prepared = cache_folder(data, folder)
-        entries = cache.read_index(prepared).cases
-        held_out = held_out_patients(entries, plan.recipe.validation_share, plan.seed)
-        trained_on = [entry for entry in entries if entry.patient not in held_out]
-        training = [cache.read_case(prepared, entry) for entry in trained_on]
-        validation = [cache.read_case(prepared, entry) for entry in entries if entry.patient in held_out]
+        held_out = held_out_patients([entry for entry, _ in cases], plan.recipe.validation_share, plan.seed)
+        trained_on = [entry for entry, _ in cases if entry.patient not in held_out]
+        training = [case for entry, case in cases if entry.patient not in held_out]
+        validation = [case for entry, case in cases if entry.patient in held_out]
         appearance = learn_appearance(case.image for case in training)
-        seconds = _training_seconds(plan, time.monotonic() - started, len(validation))
+        seconds = _training_seconds(plan, time.monotonic() - started, len(validation) or _SPOT_CHECKS)
         progress = progress if team.is_leader() else silent
         history = fit_chain(
             chain, training, validation, seed=plan.seed, seconds=seconds, checkpoints=checkpoints, progress=progress
@@ -69,6 +104,9 @@ def train_model(data: Path, folder: Path, options: TrainOptions, prepare: Prepar
             return None
 
     scores = tuple(round(validation_dice(chain, case), 4) for case in validation)
+    tumour_scores = [score for case, score in zip(validation, scores, strict=True) if (case.label >= 0.5).any()] or [
+        validation_dice(chain, case) for case in [one for one in training if (one.label >= 0.5).any()][:_SPOT_CHECKS]
+    ]
     seen = {name for entry in trained_on for name in entry.sequences} | set(parent.manifest.sequences if parent else ())
     suppression = Counter(entry.fat_suppressed_t2 for entry in trained_on if entry.fat_suppressed_t2 is not None)
     with whole_folder(folder, last=MANIFEST_FILE) as staged:
@@ -83,6 +121,8 @@ def train_model(data: Path, folder: Path, options: TrainOptions, prepare: Prepar
             appearance=appearance,
             seed=plan.seed,
             validation=Validation(patients=len(held_out), dice_by_case=scores) if scores else None,
+            tumour_dice=round(mean(tumour_scores or [0]), 4),
+            request=Request(data=plan.data, parent=plan.parent, minutes=plan.minutes),
             stages={
                 name: StageRecord(
                     steps=last.step, seconds=round(last.seconds, 1), sha256=sha256_of(weights_file(staged, name))
@@ -93,8 +133,31 @@ def train_model(data: Path, folder: Path, options: TrainOptions, prepare: Prepar
         (staged / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
         (staged / CARD_FILE).write_text(model_card(manifest), "utf-8")
         write_learning_curve(staged / CURVE_FILE, history)
-    shutil.rmtree(checkpoints)
-    return Model(folder, manifest)
+        _make_way(folder, manifest, tell)
+    remove_whole(checkpoints)
+    return Trained(Model(folder, manifest))
+
+
+def _prepared_cases(data: Path, folder: Path, plan: Plan, prepare: Prepare) -> tuple[str, Cases]:
+    """With their digest. Images never enter the model's folder, and are off the disk before the training starts."""
+    with ExitStack() as temporary:
+        if not cache.is_cache(data):
+            if team.is_leader():
+                prepare(plan.recipe.grid, data := temporary.enter_context(staging_beside(folder)))
+            data = team.leaders_path(data)
+        with team.in_step():
+            return sha256_of(data / cache.INDEX_FILE), read_cases(data)
+
+
+def _make_way(folder: Path, manifest: Manifest, tell: Callable[[str], None]) -> None:
+    """Keep the user's notes on the earlier model's card, and remove the stages that the new one lacks."""
+    check_replaceable(folder, manifest.recipe)
+    if earlier := stored_manifest(folder):
+        if (card := folder / CARD_FILE).exists() and card.read_text("utf-8", "replace") != model_card(earlier):
+            tell(f"{card}: was edited, and is kept as {set_aside(card).name}.")
+        for name in earlier.stages.keys() - manifest.stages.keys():
+            if (path := weights_file(folder, name)).parent == folder:
+                path.unlink(missing_ok=True)
 
 
 def _training_seconds(plan: Plan, spent_s: float, validation_cases: int) -> float | None:

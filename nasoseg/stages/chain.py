@@ -5,6 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UserError
 from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Recipe
 from nasoseg.recipe.refiners import RefinerRecipe
@@ -40,6 +41,8 @@ class Chain:
                 elif not networks_only:
                     stage.load(weights_file(folder, name))
             except (OSError, SafetensorError, RuntimeError, KeyError, ValueError) as error:
+                if is_out_of_memory(error):
+                    raise
                 problem = "does not hold the network that the recipe describes; use the recipe it was trained with."
                 raise UserError(weights_file(folder, name), problem) from error
 

@@ -9,9 +9,14 @@ from nasoseg.store.model import Manifest
 
 CARD_FILE = "README.md"
 CURVE_FILE = "learning-curve.png"
+CARD_TITLE = "# A nasoseg model"
 
 
 def validation_summary(manifest: Manifest) -> str:
+    return _figures(manifest) + "; it learned nothing" * manifest.learned_nothing
+
+
+def _figures(manifest: Manifest) -> str:
     if not (validation := manifest.validation):
         return "none (no patient was held out)"
     dice = validation.dice_by_case
@@ -22,8 +27,9 @@ def validation_summary(manifest: Manifest) -> str:
 def model_facts(manifest: Manifest) -> dict[str, str]:
     grid, refiners = manifest.recipe.grid, manifest.recipe.refiners.by_name().values()
     code = ", ".join(refiner.refiner_file for refiner in refiners if isinstance(refiner, OwnRefinerRecipe))
+    use = "demonstration only: trained on generated phantoms" if manifest.demonstration else "research"
     return {
-        "Use": "demonstration only: trained on generated phantoms" if manifest.demonstration else "research",
+        "Use": "none: it does not find the tumours of its own cohort" if manifest.learned_nothing else use,
         "Sequences": ", ".join(manifest.sequences),
         "Training data": manifest.training_data,
         "Validation": validation_summary(manifest),
@@ -37,7 +43,7 @@ def model_facts(manifest: Manifest) -> dict[str, str]:
 
 def model_card(manifest: Manifest) -> str:
     rows = "\n".join(f"| {name} | {fact} |" for name, fact in model_facts(manifest).items())
-    return f"""# A nasoseg model
+    return f"""{CARD_TITLE}
 
 {DISCLAIMER}
 

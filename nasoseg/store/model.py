@@ -31,7 +31,17 @@ class StageRecord(BaseModel, frozen=True):
     sha256: str
 
 
+class Request(BaseModel, frozen=True):
+    """What was asked of the training, beside recipe and seed. `data` and `parent` are digests."""
+
+    data: str | None = None
+    parent: str | None = None
+    minutes: float | None = None
+
+
 class Manifest(BaseModel, frozen=True):
+    """`tumour_dice` is the mean on the held-out cases with a tumour or, if there is none, on a few training cases."""
+
     format_version: Literal[1] = 1
     nasoseg_version: str
     recipe: Recipe
@@ -43,11 +53,15 @@ class Manifest(BaseModel, frozen=True):
     appearance: dict[SequenceName, Appearance] = {}
     seed: int
     validation: Validation | None
+    tumour_dice: float | None = None
+    request: Request | None = None
     stages: dict[str, StageRecord]
 
     @property
     def learned_nothing(self) -> bool:
-        """An empty label that is left empty scores 1, so it proves nothing."""
+        if self.tumour_dice is not None:
+            return self.tumour_dice < USELESS_DICE
+        # An empty label that is left empty scores 1, which proves nothing.
         scores = [dice for dice in self.validation.dice_by_case if dice < 1] if self.validation else []
         return bool(scores) and sum(scores) / len(scores) < USELESS_DICE
 

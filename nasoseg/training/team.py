@@ -4,22 +4,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 from torch import distributed, nn
+
+from nasoseg.devices import choose_device
 
 # The others wait while the leader downloads and checks a cohort.
 _PATIENCE = timedelta(days=1)
 
 
 @contextmanager
-def joined(device: str) -> Iterator[str]:
+def joined(wanted_device: str) -> Iterator[str]:
     """Meet the other processes, and yield this one's own device."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not distributed.is_torchelastic_launched():
-        yield device
+        yield choose_device(wanted_device)
         return
-    if device == "cuda":
-        torch.cuda.set_device(device := f"cuda:{os.environ['LOCAL_RANK']}")
+    card = int(os.environ["LOCAL_RANK"])
+    if (device := choose_device(wanted_device, lambda count: card)) == "cuda":
+        device = f"cuda:{card}"
     distributed.init_process_group("nccl" if device.startswith("cuda") else "gloo", timeout=_PATIENCE)
     try:
         yield device
@@ -52,6 +56,13 @@ def leaders(value: float, device: torch.device) -> float:
         return value
     distributed.broadcast(shared := torch.tensor(value, dtype=torch.float64, device=device), 0)
     return float(shared)
+
+
+def leaders_path(path: Path) -> Path:
+    shared = [path]
+    if _is_joined():
+        distributed.broadcast_object_list(shared)
+    return shared[0]
 
 
 def average_gradients(network: nn.Module) -> None:

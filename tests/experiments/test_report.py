@@ -50,7 +50,7 @@ def written(tmp_path_factory):
     output, first = tmp_path_factory.mktemp("report"), row("first", 0.5 + STEPS)
     broken = Row(replace(first.method, title="broken"), (), "<b>diverged</b>")
     found = comparison(first, row("worse", 0.5 - STEPS, "cuda"), row(ODD, 0.6 + 2 * STEPS), broken)
-    write_report(output, found, overwrite=False)
+    write_report(output, found)
     return output
 
 
@@ -78,8 +78,8 @@ def test_the_page_stands_alone_and_names_stay_text(page, written, tmp_path):  # 
 
 def test_when_every_row_fails_no_old_figure_stays(tmp_path):
     first = row("first", 0.5 + STEPS)
-    write_report(tmp_path, comparison(first), overwrite=False)
-    write_report(tmp_path, comparison(Row(first.method, (), "diverged")), overwrite=False)
+    write_report(tmp_path, comparison(first))
+    write_report(tmp_path, comparison(Row(first.method, (), "diverged")))
     assert sheet(tmp_path / "cases.csv") == [] and "0.535" not in (tmp_path / "summary.md").read_text("utf-8")
 
 

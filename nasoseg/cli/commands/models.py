@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from nasoseg.cli.terminal import show, show_table
+from nasoseg.cli.terminal import say, show, show_table
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or 'demo'.")]
 
@@ -64,6 +64,8 @@ def use(name: ModelName) -> None:
             name, "was trained on phantoms, so it cannot be the default for real scans; name it with --model."
         )
     set_default_model(model)
+    if model.manifest.learned_nothing:
+        say(f"{name}: learned nothing, so each of its results will be flagged; train a better one.")
     show(f"The default model is now {model.folder.resolve()}.")
 
 

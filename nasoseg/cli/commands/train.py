@@ -9,7 +9,7 @@ from nasoseg.cli.label_options import LabelValues, RoiName
 from nasoseg.cli.network_options import Device, RecipeName
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, above_zero
 from nasoseg.cli.progress_bar import progress_bar
-from nasoseg.cli.terminal import show
+from nasoseg.cli.terminal import say, show
 
 
 def train(
@@ -44,7 +44,11 @@ def train(
     options = TrainOptions(recipe, minutes, seed, start_from, resume, overwrite, device)
     cohort = CohortArguments(data, output, (t1, t2, t1ce), reference, rules, label, roi, skip_bad)
     with progress_bar() as progress:
-        model = train_model(data, output, options, partial(cohort.prepare, progress=progress), progress)
-    if model:
-        manifest = model.manifest
-        show(f"{model.folder}: trained on {manifest.training_data}. Validation: {validation_summary(manifest)}.")
+        trained = train_model(data, output, options, partial(cohort.prepare, progress=progress), progress, say)
+    if not trained:
+        return
+    manifest = trained.model.manifest
+    if manifest.learned_nothing:
+        say(f"{output}: learned nothing, and its results will be flagged; check the labels, or train for longer.")
+    news = "trained on" if trained.is_new else "was finished before, so nothing was done. Its data:"
+    show(f"{output}: {news} {manifest.training_data}. Validation: {validation_summary(manifest)}.")

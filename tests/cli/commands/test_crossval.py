@@ -211,3 +211,9 @@ def test_bad_options_are_refused_before_any_training(nasoseg, home, trained, mon
     monkeypatch.chdir(home)
     outcome = nasoseg(*arguments(home, *more))
     assert outcome.status == status and words in outcome.err and not trained
+
+
+def test_a_case_list_is_never_taken_for_an_earlier_table(nasoseg, tmp_path):
+    (cases := tmp_path / "cases.csv").write_text("case,T1,label")
+    outcome = nasoseg("crossval", cases, "-o", tmp_path, "--overwrite")
+    assert "is also an input" in outcome.err and list(tmp_path.iterdir()) == [cases]

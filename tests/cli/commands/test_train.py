@@ -133,6 +133,84 @@ def test_a_model_is_not_replaced_unasked(home, nasoseg):
     assert outcome.status == 1 and "--overwrite" in outcome.err
 
 
+@pytest.fixture
+def stopped(home, nasoseg, data, tmp_path, monkeypatch):
+    """Ctrl-C in `step` of a training that was to replace a finished model. Gives the command, and the model."""
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    def run(step):
+        model = shutil.copytree(home / "model", tmp_path / "m")
+        with monkeypatch.context() as patch:
+            patch.setattr(f"nasoseg.pipeline.train.{step}", interrupt)
+            options = ("--recipe", quick_recipe(home, 1), "--seed", 5, "--overwrite")
+            assert nasoseg("train", data, "-o", model, *options).status == 130
+        assert not list(tmp_path.rglob("*.npz")) and manifest(model) == manifest(home / "model")
+        return ("train", data, "-o", model, "--resume"), model
+
+    return run
+
+
+def test_resuming_a_stopped_overwrite_trains_the_new_model_once(stopped, nasoseg):
+    resume, model = stopped("read_cases")
+    (model / "README.md").write_text((model / "README.md").read_text() + "My notes")
+    outcome = nasoseg(*resume)
+    assert manifest(model)["seed"] == 5 and "Training on the CPU" in outcome.err
+    assert "My notes" in (model / "README-edited-1.md").read_text()
+    assert "nothing was done" in nasoseg(*resume).out
+    assert "holds a finished model, trained with other seed" in nasoseg(*resume, "--seed", 6).err
+    shutil.rmtree(resume[1] / "p3")
+    assert "holds a finished model, trained with other data" in nasoseg(*resume).err
+
+
+def test_resuming_refuses_changed_labels_scans_and_options(stopped, nasoseg, data):
+    resume, _ = stopped("fit_chain")
+    assert "was begun with other data" in nasoseg(*resume, "--t2", "T1.nii.gz", "--t1", "T2.nii.gz").err
+    relabel(data / "p2/label.nii.gz", lambda label: Volume(np.roll(label.voxels, 1, axis=2), label.grid))
+    outcome = nasoseg(*resume)
+    assert outcome.status == 1 and "was begun with other data" in outcome.err
+
+
+def test_a_run_that_an_earlier_release_began_is_resumed(stopped, home, nasoseg):
+    resume, model = stopped("fit_chain")
+    plan = json.loads((path := model / "unfinished/plan.json").read_text())
+    kept = {key: plan[key] for key in ("recipe", "seed", "start_from", "minutes")}
+    path.write_text(json.dumps(kept | {"data": str(resume[1])}))
+    shutil.copytree(home / "cache", model / "unfinished/cache")
+    assert nasoseg(*resume).status == 0 and manifest(model)["seed"] == 5 and not list(model.rglob("*.npz"))
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *(("train", name) for name in ("README.md", "model.json", "dcnet.safetensors", "learning-curve.png")),
+        *(("train", name) for name in ("unfinished", "unfinished/thesis.txt", "unfinished/plan.json")),
+    ],
+)
+def test_overwrite_spares_what_nasoseg_did_not_write(home, nasoseg, tmp_path, command, name):
+    (mine := tmp_path / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    outcome = nasoseg(command, home / "data", "-o", tmp_path, "--overwrite")
+    assert outcome.status == 1 and f"{name}: was not written by nasoseg" in outcome.err
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [mine] and mine.read_text() == "mine"
+
+
+def test_the_model_started_from_is_never_replaced(home, nasoseg):
+    outcome = nasoseg("train", home / "cache", "-o", home / "model", "--from", home / "model", "--overwrite")
+    assert "is also an input" in outcome.err
+
+
+@pytest.mark.parametrize(("dice", "patients"), [(0.0, 4), (0.0, 1), (0.6, 1)])
+def test_a_model_that_learned_nothing_says_so(home, nasoseg, data, tmp_path, monkeypatch, dice, patients):
+    monkeypatch.setattr("nasoseg.pipeline.train.validation_dice", lambda chain, case: dice)
+    for folder in sorted(data.iterdir())[patients:]:
+        shutil.rmtree(folder)
+    outcome = nasoseg("train", data, "-o", tmp_path / "m", "--recipe", quick_recipe(home, 1))
+    for text in (outcome.out, outcome.err, (tmp_path / "m/README.md").read_text()):
+        assert ("learned nothing" in text) == (not dice)
+
+
 def test_a_cache_on_another_grid_or_with_a_damaged_case_is_refused(home, nasoseg, tmp_path):
     assert "another grid" in nasoseg("train", home / "cache", "-o", tmp_path / "m").err
     copy = shutil.copytree(home / "cache", tmp_path / "cache")
