@@ -25,7 +25,7 @@ from nasoseg.stages.network_stage import GRAPH_KEY
 from nasoseg.training.optimisers import muon_and_adamw
 from sample_data.generator.scenes import Scene, make_scene
 
-STEPS = 40_000
+STEPS = 25_000
 _LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
 # One size of batch lets the convolutions keep their compiled kernels.
 _BATCH_SLICES, _LONE_SLICES = 44, 10
