@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import time
 import warnings
 from collections import deque
@@ -12,25 +13,29 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from safetensors.numpy import save
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.data import DataLoader, IterableDataset
 
+from nasoseg.devices import choose_device
 from nasoseg.geometry.boxes import bounding_box, box_limits
 from nasoseg.grid import Array
 from nasoseg.networks.guide import GuideNetwork
-from nasoseg.networks.layers import channels_last, for_inference
+from nasoseg.networks.layers import channels_last, for_inference, memory_format
 from nasoseg.networks.precision import mixed_precision, training_precision
 from nasoseg.networks.window import CHANNELS, WINDOW_PX, Surroundings, guide_input, slice_links
 from nasoseg.stages.network_stage import GRAPH_KEY
 from nasoseg.training.optimisers import muon_and_adamw
 from sample_data.generator.scenes import Scene, make_scene
 
-STEPS = 25_000
+MINUTES = 6.0  # on an H100 with 16 cores
 _LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
 # One size of batch lets the convolutions keep their compiled kernels.
-_BATCH_SLICES, _LONE_SLICES = 44, 10
-# Making a scene costs a tenth of a step, so each is shown several times, with other hints and sequences.
-_SCENES_KEPT, _SCENES_A_STEP = 400, 1
+_BATCH_SLICES = {"cuda": 264, "mps": 88, "cpu": 44}
+_LONE_SHARE = 0.2
+# Making a scene costs more than showing it, so each is shown several times, with other hints and sequences.
+_SCENES_KEPT, _SLICES_A_SCENE = 400, 44
 _SUBSETS = ([0, 1, 2], [1], [2], [0], [1, 2], [0, 2], [0, 1])
 _VOLUME_SUBSETS, _SLICE_SUBSETS = (0.46, 0.17, 0.14, 0.05, 0.09, 0.05, 0.04), (0.08, 0.6, 0.2, 0.06, 0.02, 0.02, 0.02)
 # Clinicians include a voxel that is partly tumour.
@@ -77,6 +82,8 @@ def example(scene: Scene, rng: Generator, *, is_lone_slice: bool) -> Example:
     subset = _SUBSETS[rng.choice(len(_SUBSETS), p=_SLICE_SUBSETS if is_lone_slice else _VOLUME_SUBSETS)]
     given = np.zeros_like(voxels[first:stop])
     given[:, subset] = voxels[first:stop, subset] ** np.float32(np.exp(rng.normal(0, 0.15)))
+    if rng.random() < 0.1:  # stored as it was windowed
+        given = np.minimum(given, given.max((0, 2, 3), keepdims=True) * np.float32(rng.uniform(0.6, 1)))
     if len(subset) > 1 and rng.random() < 0.3:  # the patient moved a little
         given[:, subset[0]] = np.roll(given[:, subset[0]], rng.integers(-1, 2, 2), (1, 2))
     if len(subset) > 1 and rng.random() < 0.05:  # a series that ends early
@@ -98,53 +105,70 @@ def _drawn_slices(mask: Array, slices: slice, rng: Generator) -> Array:
     return drawn
 
 
-def batches(rng: Generator) -> Iterator[list[Example]]:
-    scenes = deque((make_scene(rng) for _ in range(8)), _SCENES_KEPT)
-    while True:
-        scenes.extend(make_scene(rng) for _ in range(_SCENES_A_STEP))
-        batch, room = [], _BATCH_SLICES
-        while room:
-            scene = scenes[rng.integers(len(scenes))]
-            batch.append(example(scene, rng, is_lone_slice=room - len(scene.label) < _LONE_SLICES - 4))
-            room -= len(batch[-1][1])
-        yield batch
+class _Batches(IterableDataset[tuple[Tensor, Tensor, Tensor]]):
+    """Endless batches of so many slices: the guide's input, the labels, and the links between a window's slices."""
+
+    def __init__(self, slices: int) -> None:
+        self._slices = slices
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        threadpool_limits(1)
+        rng = np.random.default_rng(torch.initial_seed())  # each worker has its own
+        scenes = deque((make_scene(rng) for _ in range(8)), _SCENES_KEPT)
+        while True:
+            scenes.extend(make_scene(rng) for _ in range(self._slices // _SLICES_A_SCENE))
+            batch, room = [], self._slices
+            while room:
+                scene = scenes[rng.integers(len(scenes))]
+                is_lone_slice = room - len(scene.label) < _LONE_SHARE * self._slices - 4
+                batch.append(example(scene, rng, is_lone_slice=is_lone_slice))
+                room -= len(batch[-1][1])
+            slices, labels = (torch.from_numpy(np.concatenate(arrays)).half() for arrays in zip(*batch, strict=True))
+            yield slices, labels, torch.from_numpy(slice_links([len(label) for _, label in batch]))
 
 
-def _loss(logits: Tensor, labels: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
-    """Cross-entropy less Dice, and each window's Dice. A window weighs as the root of its number of slices."""
-    sizes = torch.tensor(counts)
-    windows, probability = torch.arange(len(counts)).repeat_interleave(sizes), logits.sigmoid()
+def _loss(logits: Tensor, labels: Tensor, over_window: Tensor) -> tuple[Tensor, Tensor]:
+    """Cross-entropy less Dice, and the mean Dice. A window weighs as the root of its number of slices."""
+    probability = logits.sigmoid()
     entropy = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
     by_slice = torch.stack([probability * labels, probability + labels, entropy], 1).mean((2, 3))
-    shared, both, entropy = torch.zeros(len(counts), 3).index_add(0, windows, by_slice).T
-    dice = 2 * shared / (both + 1e-6)
-    return ((2 * entropy / sizes - dice) * sizes.sqrt()).sum() / sizes.sqrt().sum(), dice.detach()
+    shared, both, entropy = (over_window @ by_slice).T
+    dice, weights = 2 * shared / (both + 1e-6), over_window.diagonal().sqrt()
+    weights = weights / weights.sum()
+    return (2 * entropy - dice) @ weights, dice.detach() @ weights
 
 
-def train(steps: int, seed: int) -> GuideNetwork:
+def train(minutes: float, seed: int) -> GuideNetwork:
     torch.manual_seed(seed)
-    network, device = GuideNetwork(), torch.device("cpu")
+    torch.backends.cudnn.benchmark = True
+    device = torch.device(choose_device())
+    network, precision = GuideNetwork().to(device), training_precision(device)
     channels_last(network)
-    precision = training_precision(device)
     optimisers = muon_and_adamw(network, _WEIGHT_DECAY, precision)
-    recent: deque[float] = deque(maxlen=500)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == torch.float16)
+    workers = 0 if device.type == "cpu" else max((os.cpu_count() or 1) - 2, 1)
+    batches = DataLoader(_Batches(_BATCH_SLICES[device.type]), None, num_workers=workers, pin_memory=workers > 0)
+    recent: deque[Tensor] = deque(maxlen=500)
     start = time.monotonic()
-    for step, batch in zip(range(1, steps + 1), batches(np.random.default_rng(seed)), strict=False):
-        slices, labels = (torch.from_numpy(np.concatenate(arrays)) for arrays in zip(*batch, strict=True))
-        counts = [len(label) for _, label in batch]
+    for step, batch in enumerate(batches, 1):
+        slices, labels, links = (tensor.to(device, non_blocking=True) for tensor in batch)
         with mixed_precision(device, precision):
-            given = slices.to(precision, memory_format=torch.channels_last)
-            logits = network(given, torch.from_numpy(slice_links(counts)))
-        loss, dice = _loss(logits.float(), labels, counts)
-        loss.backward()
+            logits = network(slices.to(precision, memory_format=memory_format(device)), links)
+        loss, dice = _loss(logits.float(), labels.float(), links[2])
+        scaler.scale(loss).backward()
+        share_left = max(1 - (time.monotonic() - start) / (60 * minutes), 0)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min(step / 100, 1, 1.25 * (steps + 1 - step) / steps)
-            optimiser.step()
-            optimiser.zero_grad()
-        recent.append(float(dice.mean()))
-        if step % 500 == 0:
-            print(f"step {step}: Dice {np.mean(recent):.3f} after {time.monotonic() - start:.0f} s", flush=True)
-    return network
+            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min(step / 100, 1, 1.25 * share_left)
+            scaler.step(optimiser)
+        scaler.update()
+        network.zero_grad()
+        recent.append(dice)
+        if step % 500 == 0 or not share_left:
+            mean = torch.stack([*recent]).mean()
+            print(f"step {step}: Dice {mean:.3f} after {time.monotonic() - start:.0f} s", flush=True)
+        if not share_left:
+            break
+    return network.cpu()
 
 
 def save_guide(network: GuideNetwork, path: Path) -> None:
@@ -166,7 +190,7 @@ def save_guide(network: GuideNetwork, path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--minutes", type=float, default=MINUTES)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    save_guide(train(arguments.steps, arguments.seed), arguments.output)
+    save_guide(train(arguments.minutes, arguments.seed), arguments.output)

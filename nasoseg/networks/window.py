@@ -25,7 +25,7 @@ _BIN_BLUR = np.exp(-(np.subtract.outer(range(_BINS), range(_BINS)) ** 2) / 0.8).
 
 @dataclass(frozen=True, eq=False)
 class Surroundings:
-    """Slices round a hint. `voxels` is (slice, sequence, row, column), with air at 0; what was not scanned is 0 too.
+    """Slices round a hint. `voxels` is (slice, sequence, row, column), with air at 0; a slice not scanned is uniform.
 
     The hint reaches from `low` to `high`, which are (slice, row, column) with the first voxel between 0 and 1.
     `drawn` is (slice, row, column): on a slice that the user drew, from -1 outside to 1 inside, and 0 on the others.
@@ -83,7 +83,7 @@ def guide_input(around: Surroundings) -> Array:
     bins = np.zeros(inside.shape, np.intp)
     for sequence in range(3):
         bins *= _BINS
-        if not (is_scanned := planes[:, sequence].any((1, 2))).any():
+        if not (is_scanned := np.ptp(planes[:, sequence], (1, 2)) > 1e-4).any():
             continue
         values = planes[is_scanned, sequence]
         sample = values.ravel()[:: 2 * len(values) + 1]

@@ -121,8 +121,18 @@ def make_scene(rng: Generator) -> Scene:
         # What was cut off from a lesion of one piece stays as a look-alike.
         is_multifocal = setting == "brain" or rng.random() < 0.2
         label = block.by_slice(lesion > 0 if is_multifocal else cc3d.largest_k(lesion > 0, k=1, connectivity=26) > 0)
+        if block.chance(0.55):
+            label = _as_drawn(block, label)
         if (label > 0.4).sum((1, 2)).max() > 110:
             return Scene(_acquire(block, lesion, is_brain=setting == "brain"), label, block.spacing_mm)
+
+
+def _as_drawn(block: _Block, label: Array) -> Array:
+    """A hand rounds an outline off, bridges its dents and errs outwards, but keeps out of the air."""
+    smooth = _blurred(label, block.uniform(0.8, 1.2 + 0.15 * block.radius_mm) / block.spacing_mm[1:])
+    rounded = (0.4 + 4 * (smooth - block.uniform(0.27, 0.42))).clip(0, 1)
+    rounded *= 1 - block.by_slice(np.isin(block.kinds, T.AIR).take(block.regions))
+    return np.maximum(rounded, label) if block.chance(0.6) else rounded
 
 
 def _lesion(rng: Generator, setting: str) -> tuple[_Block, Array]:
