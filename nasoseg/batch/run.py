@@ -18,7 +18,7 @@ from nasoseg.batch.settings import Settings
 from nasoseg.batch.summary import check_summary_replaceable, write_summary
 from nasoseg.errors import UserError
 from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, where_is
-from nasoseg.pipeline.digests import scans_digest
+from nasoseg.pipeline.digests import is_made_from, scans_digest
 from nasoseg.pipeline.output_names import scan_files, with_lasting_names, withdraw_if_changed
 from nasoseg.pipeline.places import Locator
 from nasoseg.pipeline.real_scans import is_plainly_real, real_scan_refusal
@@ -80,7 +80,8 @@ def run_batch(
     progress: Progress = silent,
 ) -> list[Outcome]:
     """`tell` hears of each case as it ends. The summary is written however the run ends."""
-    replacing = Replacing.sparing([*scan_files(batch.sources), *batch.named], overwrite=overwrite)
+    inputs = [*scan_files(batch.sources), *batch.named, *_hint_files(batch, settings)]
+    replacing = Replacing.sparing(inputs, overwrite=overwrite)
     try:
         check_summary_replaceable(batch.output, batch.named, overwrite=overwrite)
     except UserError:
@@ -98,6 +99,15 @@ def run_batch(
         if outcomes:
             write_summary(batch.output, [outcome.result for outcome in outcomes])
     return outcomes
+
+
+def _hint_files(batch: Batch, settings: Settings) -> Iterator[Path]:
+    for source in batch.sources:
+        if settings.hints:
+            names = settings.hints.names
+            if isinstance(source, CaseSource):
+                names = settings.hints.for_case(source, is_alone=len(batch.sources) == 1).names
+            yield from map(Path, names)
 
 
 def _outcomes(
@@ -145,13 +155,16 @@ def _known_outcome(job: Job, output: Path, replacing: Replacing) -> Outcome | St
     earlier = None if replacing.overwrite else read_result(folder)
     try:
         if earlier and earlier.status != "failed":
-            origin = origin_of(source, job.settings, job.places, skip=output)
-        if not job.settings.model and is_plainly_real(source):
-            raise real_scan_refusal(where_is(source.sequences[source.reference]))
-        if earlier and origin and (origin.scans, origin.settings) == (earlier.origin.scans, earlier.origin.settings):
-            edited = tuple(edited_files(folder, earlier))
-            if edited or all((folder / name).exists() for name in earlier.sha256):
+            # A contour that the user pointed out outranks an automatic one.
+            is_done = earlier.is_semi_automatic and not job.settings.is_pointed and is_made_from(earlier, source)
+            if not is_done:
+                origin = origin_of(source, job.settings, job.places, skip=output)
+                is_done = (origin.scans, origin.settings) == (earlier.origin.scans, earlier.origin.settings)
+            edited = tuple(edited_files(folder, earlier)) if is_done else ()
+            if is_done and (edited or all((folder / name).exists() for name in earlier.sha256)):
                 return Outcome(earlier.model_copy(update={"case": source.name}), is_skipped=True, edited=edited)
+        if not (job.settings.model or job.settings.is_pointed) and is_plainly_real(source):
+            raise real_scan_refusal(where_is(source.sequences[source.reference]))
         check_replaceable(folder, replacing)
     except UserError as error:
         return failure(job, error, origin)

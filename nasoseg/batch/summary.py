@@ -20,7 +20,7 @@ INDEX_FILE = "index.html"
 _CHECKSUMS_FILE = ".summary.sha256"
 _COLUMNS = (
     *("case", "status", "volume_ml", "confidence", "flags", "reference", *SEQUENCES),
-    *("seconds", "model", "run", "mask", "notes"),
+    *("seconds", "model", "run", "mask", "notes", "algorithm"),
 )
 
 
@@ -88,6 +88,7 @@ def _row(result: Result, shared: Sequence[Flag], *, is_earlier: bool) -> Row:
         flags=[Note(flag.code, flag.message) for flag in result.flags if flag not in shared],
         preview=_current_file(result, PREVIEW_FILE),
         is_earlier=is_earlier,
+        is_semi_automatic=result.is_semi_automatic,
     )
 
 
@@ -106,6 +107,7 @@ def _table(results: Sequence[Result], current: set[str]) -> str:
             "latest" if result.case in current else "earlier",
             _current_file(result, MASK_FILE),
             result.error or " ".join(flag.message for flag in result.flags),
+            None if result.status == "failed" else "semi-automatic" if result.is_semi_automatic else "automatic",
         )
         writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()

@@ -70,7 +70,9 @@ def as_review(finding: Finding, truth: Volume | None = None) -> Review:
         regions=outline.regions,
         probability=outline.probability,
         found_box=outline.found_box,
-        box=outline.box,
+        # The guide grows no box: it only looks through one.
+        box=None if outline.lesions and all(lesion.is_guided for lesion in outline.lesions) else outline.box,
+        hints=[lesion.hint for lesion in outline.lesions],
         truth=truth,
         flags=[Note(flag.code, flag.message) for flag in finding.flags],
         is_demonstration=finding.is_demonstration,

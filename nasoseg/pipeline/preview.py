@@ -36,14 +36,19 @@ def preview_case(
     truth_file: Path | None,
     labels: LabelChoice,
     command: Sequence[str],
+    *,
+    wants_guide: bool = False,
 ) -> Review:
-    """Write a PNG if `path` ends so, and otherwise the viewer, which offers `command` with the user's boxes."""
+    """Write a PNG if `path` ends so, and otherwise the viewer, which offers `command` with the user's boxes.
+
+    With `wants_guide` and no hint yet, even a phantom is shown without the demonstration model.
+    """
     if truth_file and not truth_file.is_file():
         raise UserError(truth_file, "is not a file; give --truth a NIfTI label, an RTSTRUCT or a SEG.")
     labelled = truth_file and LabelledSource(source, "", LabelFiles(source.folder, named=checked_label(truth_file)))
     if labelled:
         check_label_values([labelled], labels, str(truth_file))
-    is_bare = not options.model and is_plainly_real(source)
+    is_bare = not (options.model or options.is_pointed) and (wants_guide or is_plainly_real(source))
     if is_bare and options.refiner:
         raise UserError("--refiner", "chooses within a model; name one with --model, or leave this option out.")
     check_writable(path.parent)

@@ -28,6 +28,7 @@ class Row:
     flags: Sequence[Note]
     preview: str | None
     is_earlier: bool
+    is_semi_automatic: bool
 
     @property
     def state(self) -> str:

@@ -48,7 +48,7 @@ def draw_panel(
     grey = Image.fromarray(as_grey(cut(next(iter(view.images.values())).voxels), window))
     picture = grey.resize((width, height), Image.Resampling.BICUBIC, part).convert("RGB")
 
-    for layer, box in view.boxes.items():
+    for layer, box in view.boxes:
         if box[plane.axis].start <= index < box[plane.axis].stop:
             corners = corners_px(*box_limits(box)) - shown_px[0]
             ImageDraw.Draw(picture).rectangle(corners.round().ravel().tolist(), outline=layer.colour)

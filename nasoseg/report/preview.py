@@ -64,7 +64,7 @@ def _overview(view: Review) -> Field:
     """As near the middle of the scan as will hold what was found, so that the side of a lesion is plain to see."""
     extent_mm = view.grid.extent_mm
     regions = [view.contour, view.true_region, *view.dropped[:_MOST_DROPPED_TILES]]
-    boxes = [*(region.box for region in regions if region), *view.boxes.values()]
+    boxes = [*(region.box for region in regions if region), *(box for _, box in view.boxes)]
     if not boxes:
         return Field(extent_mm / 2, extent_mm.max())
     low_mm, high_mm = _limits_mm(view, boxes)
@@ -120,7 +120,7 @@ def _draw_legend(page: Image.Image, view: Review, y: int) -> None:
     if dropped := view.dropped:
         names[DROPPED] = f"{len(dropped)} dropped, {volume_text(sum(region.volume_ml for region in dropped))}"
     x = _MARGIN_PX
-    for layer, name in (names | {layer: layer.name for layer in view.boxes}).items():
+    for layer, name in (names | {layer: layer.name for layer, _ in view.boxes}).items():
         page.paste(layer.colour, (x, y - 1, x + 16, y + 2))
         x = _write(page, x + 22, y, name, _TEXT) + 18
     _write(page, WIDTH_PX - _MARGIN_PX, y, DISCLAIMER, _QUIET, anchor="rm")

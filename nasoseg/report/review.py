@@ -78,14 +78,16 @@ class Review:
     truth: Volume | None = None
     flags: Sequence[Note] = ()
     is_demonstration: bool = False
+    hints: Sequence[Box] = ()
 
     @property
     def grid(self) -> Grid:
         return self.regions.grid
 
     @property
-    def boxes(self) -> dict[Layer, Box]:
-        return {layer: box for layer, box in ((FOUND_BOX, self.found_box), (GROWN_BOX, self.box)) if box}
+    def boxes(self) -> list[tuple[Layer, Box]]:
+        boxes = [(FOUND_BOX, self.found_box), (GROWN_BOX, self.box), *((HINT, hint) for hint in self.hints)]
+        return [(layer, box) for layer, box in boxes if box]
 
     @property
     def contour(self) -> Region | None:
@@ -106,7 +108,8 @@ class Review:
         """The voxel to look at first."""
         if region := self.contour or self.true_region:
             return region.focus
-        return np.sum(box_limits(self.box), axis=0) // 2 if self.box else np.array(self.grid.shape) // 2
+        box = self.hints[0] if self.hints else self.box
+        return np.sum(box_limits(box), axis=0) // 2 if box else np.array(self.grid.shape) // 2
 
     @cached_property
     def _regions(self) -> list[Region]:
@@ -122,6 +125,7 @@ class Review:
             probability=self.probability and radiological(self.probability),
             found_box=self.found_box and box_on(self.found_box, self.grid, regions.grid),
             box=self.box and box_on(self.box, self.grid, regions.grid),
+            hints=[box_on(hint, self.grid, regions.grid) for hint in self.hints],
             truth=self.truth and radiological(self.truth),
         )
 

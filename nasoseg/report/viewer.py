@@ -33,7 +33,7 @@ def write_viewer(path: Path, review: Review, command: Sequence[str]) -> None:
     """`command` is the words that segment this case, to which the page adds the user's boxes and an output."""
     view = review.radiological()
     regions, grid = view.regions.voxels, _shrunk(view.grid)
-    contents = {layer: _packed_box(box) for layer, box in view.boxes.items()}
+    contents = {layer: _packed_box(box) for layer, box in view.boxes if layer != HINT}
     if view.probability:
         contents[PROBABILITY] = _packed_voxels(view.probability.voxels, lambda part: as_grey(part, (0, 1)))
         contents[DROPPED] = _packed_voxels(regions, lambda ranks: ranks > 1)
@@ -48,19 +48,21 @@ def write_viewer(path: Path, review: Review, command: Sequence[str]) -> None:
         title=view.title,
         view=view,
         planes=PLANES,
-        first_plane=_acquired_axis(view.grid),
         layers=contents,
+        hint=HINT,
         places=[(layer, region) for layer, region in places if region],
         scan={
             "shape": view.grid.shape,
             "spacingMm": view.grid.spacing_mm.tolist(),
             "focus": view.focus.tolist(),
             "planes": [asdict(plane) for plane in PLANES],
+            "firstPlane": _acquired_axis(view.grid),
             "imageShape": grid.shape,
             "images": [_packed_slices(image, grid) for image in view.images.values()],
             "white": 255 / _HEADROOM,
             "layers": [asdict(layer) | content for layer, content in contents.items() if content],
             "hint": asdict(HINT),
+            "givenHints": list(map(_packed_box, view.hints)),
             "maskAxes": _mask_axes(review.grid, view.grid),
             "command": " ".join(map(_quoted, command)),
         },

@@ -97,6 +97,11 @@ class Result(BaseModel, frozen=True):
     incoming_sha256: dict[str, str] = {}
     origin: Origin = Origin()
 
+    @property
+    def is_semi_automatic(self) -> bool:
+        """Among results that name no algorithm, those of `complete` are, which have no model."""
+        return self.algorithm == "semi-automatic" if self.algorithm else self.status != "failed" and not self.model
+
 
 def write_result(folder: Path, result: Result) -> Result:
     """Write result.json, with the checksum of each output that lies in `folder`."""

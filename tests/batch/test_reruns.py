@@ -185,6 +185,19 @@ def test_a_completed_contour_is_kept_but_not_called_done_on_other_scans(segment,
     assert (after["mask.nii.gz"], after["earlier-1-result.json"]) == (before["mask.nii.gz"], before["result.json"])
 
 
+def test_a_hinted_contour_outlasts_automatic_runs_until_its_scans_change(segment, tmp_path, out):
+    write_phantom(folder := tmp_path / "007", 1, mark=None, shape=(8, 64, 56))
+    assert segment(folder, "--hint", "label.nii.gz").status == 0
+    before = contents(out / "007")
+    for options in ([], ["--model", "demo", "--t1", "none"]):
+        assert "semi-automatic" in (said := segment(folder, *options).out) and "skipped" in said
+    assert (out / "summary.csv").read_text("utf-8").endswith(",semi-automatic\n")
+    assert ">semi-automatic<" in (out / "index.html").read_text("utf-8")
+    assert segment(folder, "--hint", out / "007/mask.nii.gz", "--overwrite").status == 1
+    assert contents(out / "007") == before
+    assert "skipped" not in segment(patient(folder, 2)).out and record(out / "007")["algorithm"] == "automatic"
+
+
 @pytest.mark.parametrize("names_its_study", [True, False])
 def test_the_next_patient_at_a_path_gets_a_folder_of_their_own(segment, tmp_path, out, names_its_study):
     def insert(seed):

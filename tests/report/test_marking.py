@@ -49,10 +49,10 @@ def preview(nasoseg, page, tmp_path, monkeypatch):  # noqa: F811
 
 
 def go_to(tab, box, plane, which):
-    """A slice of `box`, such as its last (-1). The viewer counts from the feet, the front and the right."""
+    """A slice of `box`, such as its last (-1). The viewer counts from the feet, the back and the left."""
     (axis,) = {0, 1, 2} - set(SCREEN_AXES[plane])
     index = range(SHAPE[axis])[box[axis]][which]
-    tab.fill("[name=slice]", str(index if axis == 2 else SHAPE[axis] - 1 - index))
+    tab.fill("[name=slice]", str(index))
 
 
 def drag(tab, *corners_px, **options):
@@ -77,6 +77,7 @@ def mark(tab, box, plane="Axial"):
     assert tab.is_disabled("#copy")
     go_to(tab, box, plane, -1)
     tab.click("text=Last slice")
+    assert tab.inner_text("[data-end] >> nth=1") == f"Last slice: {slice_number(tab)}"
 
 
 def hints(tab):
@@ -119,6 +120,19 @@ def test_boxes_are_redone_added_and_removed_and_show_in_every_plane(preview):
     tab.fill("[name=slice]", "9")
     drag_round(tab, TUMOUR)
     assert not hints(tab)
+
+
+def test_a_given_hint_is_shown_and_stays_in_the_command_beside_a_new_box(preview):
+    tumour, node = scan("T2.nii", ORIENTATIONS[13])
+    tab = preview("T2.nii", "--model", "guide", "--hint", tumour)
+    assert "semi-automatic" in tab.inner_text("header") and "Grown box" not in tab.inner_text("aside")
+    assert bounds_of(screen(tab), HINT.colour, 90)[1] / px_per_mm(tab) == pytest.approx((13, 25.5), abs=0.3)
+    tab.get_by_label("Hint").uncheck()
+    assert not bounds_of(screen(tab), HINT.colour, 90)
+    tab.click("text=Change the hints")
+    tab.click("#add")
+    mark(tab, NODE)
+    assert tab.inner_text("#command") == f"nasoseg segment T2.nii --model guide --hint {tumour} --hint {node} -o out"
 
 
 def test_a_single_slice_opens_in_its_plane_and_needs_only_the_drag(preview):

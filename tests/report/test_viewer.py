@@ -123,7 +123,7 @@ def test_a_click_sets_where_the_other_planes_cut(show):
     tab = show()
     tab.mouse.click(*(middle(tab, "canvas") + px_per_mm(tab) * np.array([-50.5, 31])))
     tab.get_by_label("Sagittal").check()
-    assert slice_number(tab) == 30
+    assert slice_number(tab) == 131  # from the patient's left
     assert bounds_of(screen(tab), DROPPED.colour, 20)
 
 

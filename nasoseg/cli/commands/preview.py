@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from nasoseg.cli.hint_options import Hint, model_or_guide, parse_hints
 from nasoseg.cli.label_options import LabelValues, RoiName, label_choice
 from nasoseg.cli.network_options import Device, ModelName, Refiner
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, sequence_choice
@@ -19,6 +20,7 @@ def preview(
     truth: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also show this label: NIfTI, RTSTRUCT or SEG.")
     ] = None,
+    hint: Hint = None,
     model: ModelName = None,
     refiner: Refiner = None,
     t1: T1 = None,
@@ -39,10 +41,11 @@ def preview(
     if (label or roi) and not truth:
         raise typer.BadParameter("--label and --roi choose within a label; name its file.", param_hint="--truth")
     from nasoseg.formats.cases import RefusedCase, open_cases
-    from nasoseg.store.catalogue import chosen_model
+    from nasoseg.store.guide import GUIDE
 
     choice, labels = sequence_choice(t1, t2, t1ce, reference, rules), label_choice(label, roi)
-    if chosen := chosen_model(model):
+    hints = parse_hints(hint)
+    if chosen := model_or_guide(model, refiner, is_pointed=bool(hint) or model == GUIDE):
         choice = replace(
             choice, fat_suppressed_t2=chosen.manifest.fat_suppressed_t2, known=tuple(chosen.manifest.sequences)
         )
@@ -60,9 +63,10 @@ def preview(
         from nasoseg.pipeline.segment import SegmentOptions
 
         check_target(output, is_preview, overwrite=overwrite, inputs=[patient, truth, rules])
+        options = SegmentOptions(chosen, refiner, device, hints=hints and hints.for_case(source, is_alone=True))
         given = dict(t1=t1, t2=t2, t1ce=t1ce, reference=reference, rules=rules, model=model, refiner=refiner)  # noqa: C408
         command = _segment_command(patient, given)
-        review = preview_case(source, output, SegmentOptions(chosen, refiner, device), truth, labels, command)
+        review = preview_case(source, output, options, truth, labels, command, wants_guide=model == GUIDE)
     show(f"{output}: {review.headline}")
     if not review.probability:
         first_step = "Run this again without -o and open the page" if is_picture(output) else f"Open {output}"

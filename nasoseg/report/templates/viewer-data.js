@@ -1,5 +1,7 @@
 "use strict";
 
+const scan = JSON.parse(document.getElementById("scan").textContent);
+
 // A block is { start, shape, voxels }. Its axes point to the patient's head, back and left; a box has no voxels.
 
 function bytesOf(base64) {

@@ -7,8 +7,11 @@ const [endButtons, steps] = ["[data-end]", "li"].map((selector) => [...marking.q
 const [boxList, addButton, commandText, copyButton] = ["boxes", "add", "command", "copy"].map((id) =>
   document.getElementById(id),
 );
-const boxes = [];
-let currentBox = null;
+const boxes = scan.givenHints.map(({ start, shape }) => ({
+  axis: scan.firstPlane,
+  ends: start.map((first, axis) => [first, first + shape[axis] - 1]),
+}));
+let currentBox = boxes.at(-1) ?? null;
 
 const isFinished = (box) => !box.ends[box.axis].includes(null);
 
@@ -48,12 +51,14 @@ function focusOn(box) {
   );
 }
 
-/** A box is dashed on the slices that it does not reach. */
+/** While marking, a box is dashed on the slices that it does not reach. */
 function drawBoxes(context, toCanvas) {
+  if (!marking.open && controls.hint?.checked === false) return;
   const { axis } = plane();
   for (const [number, box] of boxes.entries()) {
     const block = blockOf(box);
     const part = cut(block, axis, block.start[axis]);
+    if (!marking.open && !cut(block, axis, focus[axis])) continue;
     context.save();
     if (!cut(block, axis, focus[axis])) {
       context.setLineDash([3 * devicePixelRatio, 7 * devicePixelRatio]);
@@ -96,7 +101,7 @@ function showMarking() {
   for (const [n, button] of endButtons.entries()) {
     const end = currentBox?.ends[currentBox.axis][n] ?? null;
     button.disabled = currentBox?.axis !== plane().axis;
-    button.querySelector("output").value = end === null ? "" : `: ${end + 1}`;
+    button.querySelector("output").value = end === null ? "" : `: ${counted(currentBox.axis, end) + 1}`;
   }
   boxList.replaceChildren(...boxes.map(rowOf));
   addButton.hidden = !(isReady && currentBox);
@@ -130,5 +135,6 @@ function listenToMarking() {
     currentBox = null;
     draw();
   });
+  marking.addEventListener("toggle", draw);
   copyButton.addEventListener("click", copyCommand);
 }

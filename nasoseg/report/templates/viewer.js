@@ -2,7 +2,6 @@ const SCALE_BARS_MM = [500, 200, 100, 50, 20, 10, 5, 2, 1];
 const SLICE_KEYS = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1, PageUp: 5, PageDown: -5 };
 const [WHEEL_STEP_PX, CLICK_PX] = [30, 4];
 
-const scan = JSON.parse(document.getElementById("scan").textContent);
 const form = document.querySelector("form");
 const controls = form.elements;
 const canvas = document.querySelector("canvas");
@@ -12,6 +11,8 @@ let images, layers;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const chosen = (name) => form.querySelector(`[name=${name}]:checked`);
 const plane = () => scan.planes[chosen("plane").value];
+/** From an index to the count from the feet, the back or the left, as `nasoseg complete` takes it; and back again. */
+const counted = (axis, index) => (axis ? scan.shape[axis] - 1 - index : index);
 
 /** The whole slice fits at a zoom of 1, and zooming leaves the focus where it is on the screen. */
 function placement() {
@@ -46,23 +47,24 @@ function draw() {
   showMarking();
 
   controls.slice.max = scan.shape[axis] - 1;
-  controls.slice.value = focus[axis];
+  controls.slice.value = counted(axis, focus[axis]);
   document.querySelectorAll(".mark").forEach((mark, n) => (mark.textContent = marks[n]));
   document.getElementById("caption").textContent =
-    `${name}, ${chosen("sequence").parentNode.textContent}, slice ${focus[axis] + 1} of ${scan.shape[axis]}`;
+    `${name}, ${chosen("sequence").parentNode.textContent}, slice ${counted(axis, focus[axis]) + 1} of ${scan.shape[axis]}`;
   const barMm = SCALE_BARS_MM.find((mm) => mm * pxPerMm <= canvas.width / 4) ?? 1;
   const bar = document.getElementById("scale");
   bar.textContent = `${barMm} mm`;
   bar.style.width = `${(barMm * pxPerMm) / devicePixelRatio}px`;
 }
 
-function goTo(axis, index) {
-  focus[axis] = clamp(index, 0, scan.shape[axis] - 1);
+function goTo(count) {
+  const { axis } = plane();
+  focus[axis] = counted(axis, clamp(count, 0, scan.shape[axis] - 1));
   draw();
 }
 
 function step(slices) {
-  goTo(plane().axis, focus[plane().axis] + slices);
+  goTo(counted(plane().axis, focus[plane().axis]) + slices);
 }
 
 function restore() {
@@ -134,7 +136,7 @@ async function start() {
   images = await Promise.all(scan.images.map((slices) => unpackImage(slices, scan.imageShape)));
   layers = await Promise.all(scan.layers.map(unpackLayer));
   form.addEventListener("input", ({ target }) =>
-    target === controls.slice ? goTo(plane().axis, target.valueAsNumber) : draw(),
+    target === controls.slice ? goTo(target.valueAsNumber) : draw(),
   );
   form.addEventListener("submit", (event) => event.preventDefault());
   for (const button of document.querySelectorAll("[data-focus]")) {

@@ -10,7 +10,7 @@ from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.roi import Algorithm
 from nasoseg.formats.nifti import Mark, read_nifti, write_nifti
 from nasoseg.grid import Volume
-from nasoseg.report.review import TRUTH
+from nasoseg.report.review import HINT, TRUTH
 from nasoseg.store.catalogue import find_model, set_default_model
 from tests.support.reviews import AWKWARD_NAMES, bounds_of
 from tests.support.structure_files import write
@@ -50,6 +50,9 @@ def test_a_real_scan_is_shown_bare_unless_there_is_a_model(nasoseg, tmp_path, mo
     set_default_model(find_model("demo"))
     assert nasoseg("preview", scans).status == 0
     assert "Contour" in (tmp_path / "007-preview.html").read_text("utf-8")
+    assert "not outlined yet" in nasoseg("preview", scans, "--model", "guide", "--overwrite").out
+    assert "semi-automatic" in nasoseg("preview", scans, "--hint", "007/label.nii.gz", "-o", "hinted.png").out
+    assert bounds_of(Image.open("hinted.png").crop((0, 0, 1200, 600)), HINT.colour)
 
 
 def test_the_truth_looks_the_same_from_nifti_and_from_an_rtstruct(nasoseg, sample_data, tmp_path):
