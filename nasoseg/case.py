@@ -14,11 +14,17 @@ TISSUE_LEVEL = 0.25
 
 @dataclass(frozen=True)
 class Scan:
-    """`where` names the file or series for messages and results, and never holds a patient's name from a header."""
+    """`where` names the file or series for messages and results, and never holds a patient's name from a header.
+
+    `label` names it after --t1 and its like. It `is_settled` if the user has said which sequence it is.
+    """
 
     volume: Volume
     where: str
     is_phantom: bool = False
+    label: str = ""
+    is_settled: bool = False
+    blank_slices: tuple[int, ...] = ()  # within the volume, from 0
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Case:
     name: str
     scans: Mapping[SequenceName, Scan]
     reference: SequenceName
+    spare_t1s: tuple[Scan, ...] = ()  # not used, but they may show which T1 has contrast
 
     @property
     def is_phantom(self) -> bool:
@@ -37,6 +44,7 @@ class WorkingImage:
     """A case as the networks see it: aligned, RAS+, in [0, 1] with typical tissue at TISSUE_LEVEL.
 
     `voxels` is (slice, sequence, row, column) in the order of SEQUENCES; a sequence not in `sequences` is zero.
+    Where a sequence does not reach, it is TISSUE_LEVEL, which the networks cannot tell from its absence.
     """
 
     voxels: Array

@@ -12,6 +12,7 @@ from pathlib import Path, PureWindowsPath
 
 from nasoseg.atomic import scratch_folder
 from nasoseg.errors import UserError
+from nasoseg.formats.names import respelt
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_MEMBERS = 500_000
@@ -19,6 +20,7 @@ MAX_MEMBERS = 500_000
 MAX_RATIO = 100
 ANY_RATIO_BELOW_BYTES = 2**30
 
+_UTF_8_FLAG = 0x800
 _TEMPORARY_PREFIX = "nasoseg-unzipped-"
 
 
@@ -35,7 +37,8 @@ def shown(path: str | PathLike[str]) -> str:
 def unpacked(path: Path) -> Iterator[Path]:
     """A folder or a file as it is; a zip as a temporary folder of the same name."""
     if not path.exists():
-        raise UserError(path, "does not exist; check the path.")
+        cause = "is a link that leads nowhere, or round in a circle" if path.is_symlink() else "does not exist"
+        raise UserError(path, f"{cause}; check the path.")
     if not is_zip(path):
         yield path
         return
@@ -56,9 +59,9 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 def _unpack(path: Path, folder: Path) -> None:
     with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+        members = [member for member in archive.infolist() if not _name_of(member).endswith(("/", "\\"))]
         _check_size(path, members, shutil.disk_usage(folder).free)
-        targets = [folder.joinpath(*_parts_inside(member.filename, path)) for member in members]
+        targets = [folder.joinpath(*_parts_inside(_name_of(member), path)) for member in members]
         for number, (member, target) in enumerate(zip(members, targets, strict=True)):
             if target.exists():  # a zip may hold two files of one name
                 target = target.with_name(f"{number}-{target.name}")
@@ -66,6 +69,10 @@ def _unpack(path: Path, folder: Path) -> None:
             # zipfile stops at the declared size, and a link becomes a plain file.
             with archive.open(member) as source, target.open("xb") as copy:
                 shutil.copyfileobj(source, copy)
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    return member.filename if member.flag_bits & _UTF_8_FLAG else respelt(member.filename, "cp437")
 
 
 def _check_size(path: Path, members: list[zipfile.ZipInfo], free_bytes: int) -> None:

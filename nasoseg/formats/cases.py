@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -19,12 +19,15 @@ from nasoseg.formats.nifti import Mark, read_header, read_nifti
 from nasoseg.formats.overrides import check_for_several_cases, is_path
 from nasoseg.formats.selection import select
 from nasoseg.formats.site_rules import SiteRules, read_rules
-from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, Source, where_is
+from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, Source, label_of, where_is
+from nasoseg.formats.walk import real_path
+from nasoseg.geometry.coverage import bridged, without_padding
 
 __all__ = ["CaseSource", "RefusedCase", "SequenceChoice", "load_case", "open_cases"]
 
 # A summary lies beside the cases' output folders.
 _RESERVED_NAMES = {"summary.csv", "index.html"}
+_NESTED_ZIP = "is a zip within a zip; unpack the outer one first."
 
 
 @contextmanager
@@ -39,7 +42,7 @@ def open_cases(
     named_paths = [Path(text).expanduser() for text in choice.overrides.values() if is_path(text)]
     with ExitStack() as archives:
         found: list[Exam | UserError] = []
-        for path in {path.resolve(): path for path in inputs}.values():
+        for path in {real_path(path): path for path in inputs}.values():
             root = archives.enter_context(unpacked(_named(path)))
             in_input = _exams_in(root, rules, skip, archives)
             if not in_input and not named_paths:
@@ -58,12 +61,17 @@ def open_cases(
 
 
 def load_case(source: CaseSource) -> Case:
+    settled = [verdict.source for verdict in source.verdicts if verdict.is_settled]
     with ThreadPoolExecutor(len(source.sequences)) as pool:
-        scans = list(pool.map(_load_scan, source.sequences.values()))
-    return Case(source.name, dict(zip(source.sequences, scans, strict=True)), source.reference)
+        scans = list(pool.map(lambda one: _load_scan(one, one in settled), source.sequences.values()))
+    spare = []
+    for other in source.spare_t1s:
+        with suppress(UserError):  # a series that is not used cannot fail the case
+            spare.append(_load_scan(other, False))
+    return Case(source.name, dict(zip(source.sequences, scans, strict=True)), source.reference, tuple(spare))
 
 
-def _load_scan(source: Source) -> Scan:
+def _load_scan(source: Source, is_settled: bool) -> Scan:
     if isinstance(source, ImageStack):
         from nasoseg.formats.dicom.pixels import read_stack  # pydicom is slow to import
 
@@ -73,9 +81,11 @@ def _load_scan(source: Source) -> Scan:
             volume, is_phantom = read_nifti(source), read_header(source).mark == Mark.PHANTOM
         except UserError as error:
             raise UserError(shown(error.where), error.problem) from error
+    volume = without_padding(volume)
     if volume.voxels.min() == volume.voxels.max():
         raise UserError(where_is(source), "is blank (every voxel has the same value); export the scan again.")
-    return Scan(volume, where_is(source), is_phantom)
+    volume, blank = bridged(volume)
+    return Scan(volume, where_is(source), is_phantom, label_of(source), is_settled, tuple(blank.tolist()))
 
 
 def _named(path: Path) -> Path:
@@ -89,14 +99,21 @@ def _exams_in(root: Path, rules: SiteRules, skip: Path | None, archives: ExitSta
     found: list[Exam | UserError] = [*layout.exams, *layout.unlisted]
     for zips in grouped(layout.zips, lambda path: path.parent):
         unzipped: list[Exam | UserError] = []
+        empty: list[UserError] = []
         for path in zips:
             try:
                 if shown(path) != str(path):
-                    raise UserError(shown(path), "is a zip within a zip; unpack the outer one first.")
-                unzipped += survey(archives.enter_context(unpacked(path)), rules).exams
+                    raise UserError(shown(path), _NESTED_ZIP)
+                inside = survey(archives.enter_context(unpacked(path)), rules)
+                errors = [UserError(shown(error.where), error.problem) for error in inside.unlisted]
+                errors += [UserError(shown(inner), _NESTED_ZIP) for inner in inside.zips]
+                unzipped += [*inside.exams, *errors]
+                if not (inside.exams or errors) and any(map(str.isdigit, path.stem)):
+                    empty.append(UserError(path, "is numbered like a patient, but holds no scan; check or remove it."))
             except UserError as error:
                 unzipped.append(error)
-        found += _joined_series(unzipped, zips[0].parent)
+        joined = _joined_series(unzipped, zips[0].parent)
+        found += [*joined, *empty] if joined is unzipped else joined
     return found
 
 

@@ -1,5 +1,6 @@
 """Which files under an input make one case, and which folder is that patient's."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,17 +13,25 @@ from nasoseg.formats.dicom.studies import group_studies
 from nasoseg.formats.folder_names import is_collection
 from nasoseg.formats.folder_tree import FolderTree
 from nasoseg.formats.grouping import grouped
-from nasoseg.formats.names import is_label_name, sequence_named, sequence_of_file
+from nasoseg.formats.names import is_label_name, names_other_image, sequence_in, sequence_named, sequence_of_file
 from nasoseg.formats.nifti import is_nifti
 from nasoseg.formats.site_rules import SiteRules
-from nasoseg.formats.walk import common_folder, files_under
+from nasoseg.formats.walk import common_folder, files_under, real_path
+
+_NOT_READ = "is in a format that is not read; convert it to NIfTI"
+_ARCHIVE = re.compile(r"(?<=.)\.(?:7z|rar|iso|tgz|tar(?:\.\w+)?)$", re.I)
+_OTHER_FORMAT = re.compile(
+    r"\.(?:hdr|mg[hz]|mnc|par|mif|gipl|vti|brik|nii\.(?:bz2|xz|zst|gz\.(?:gz|part))|(?:nrrd|mha|dcm)\.gz)$", re.I
+)
+_ARRAY = re.compile(r"\.(?:np[yz]|h5|hdf5|mat|tiff?)$", re.I)
+_NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, eq=False)
 class Exam:
     """The files of one would-be case. `suffix` tells it from other studies in the same patient's folder.
 
-    `zips` lie in the patient's folder and are not read.
+    `unread` are files in the patient's folder that may hold scans: archives, other formats, or NIfTI beside DICOM.
     """
 
     folder: Path
@@ -30,7 +39,7 @@ class Exam:
     headers: tuple[FileHeader, ...] = ()
     suffix: str = ""
     notes: tuple[str, ...] = ()
-    zips: tuple[Path, ...] = ()
+    unread: tuple[Path, ...] = ()
 
     @property
     def patient(self) -> str:
@@ -76,16 +85,65 @@ def survey(path: Path, rules: SiteRules, skip: Path | None = None) -> Layout:
     ]
     # A zip beside a folder of its name has been unpacked already.
     zips = [file for file in files if is_zip(file) and not tree.exams_under[file.with_suffix("")]]
-    zips_under: dict[Path, list[Path]] = defaultdict(list)
-    for file in zips:
+    foreign = [file for file in files if _is_foreign(file, tree)]
+    taken = {file for exam in exams for file in exam.niftis}
+    left = [file for exam in nifti for file in exam.niftis if file not in taken and not names_other_image(file.name)]
+    unread_under: dict[Path, list[Path]] = defaultdict(list)
+    for file in (*zips, *foreign, *left):
         for folder in file.parents:
-            zips_under[folder].append(file)
-    exams = [replace(exam, zips=tuple(zips_under[exam.folder])) for exam in exams]
+            unread_under[folder].append(file)
+    exams = [replace(exam, unread=tuple(unread_under[exam.folder])) for exam in exams]
+    homes |= {Path(error.where) for error in unlisted}
+    unlisted += _passed_over(root, homes, files, [*foreign, *left], {*zips, *([skip] if skip else [])})
     return Layout(
         tuple(sorted(exams, key=lambda exam: (exam.folder, exam.suffix))),
         tuple(file for file in zips if homes.isdisjoint(file.parents)),
         tuple(unlisted),
     )
+
+
+def is_archive(file: Path) -> bool:
+    return is_zip(file) or bool(_ARCHIVE.search(file.name))
+
+
+def _is_foreign(file: Path, tree: FolderTree) -> bool:
+    """Whether it looks like a scan, or an archive that has not been unpacked, in a format that is not read."""
+    if archive := _ARCHIVE.search(file.name):
+        return not tree.exams_under[file.with_name(file.name[: archive.start()])]
+    is_scan = _OTHER_FORMAT.search(file.name) or (_ARRAY.search(file.name) and sequence_in(file.stem))
+    return bool(is_scan) and not is_label_name(file.name)
+
+
+def _passed_over(
+    root: Path, homes: set[Path], files: list[Path], unread: list[Path], accounted_for: set[Path]
+) -> Iterator[UserError]:
+    """Outside every case: what may be a patient's scans, and folders that are numbered like the patients' own."""
+    if root in homes:
+        return
+    outside = [file for file in unread if homes.isdisjoint(file.parents)]
+    holding = {folder for home in homes for folder in home.parents}
+    for file, *_ in grouped(outside, lambda file: file if file.parent in holding else file.parent):
+        problem = "is not named after a sequence; name it T1, T2 or T1CE" if is_nifti(file) else _NOT_READ
+        if _ARCHIVE.search(file.name):
+            yield UserError(file, "is an archive that is not a zip; unpack it, or move it away.")
+        elif file.parent in holding:
+            yield UserError(file, f"{problem}, and give its patient a folder.")
+        else:
+            yield UserError(file.parent, f"{file.name} {problem}.")
+    marks = (file for file in files if file.name == "result.json" or (is_nifti(file) and is_label_name(file.name)))
+    explained = {folder for file in (*outside, *accounted_for, *marks) for folder in (file, *file.parents)}
+    skipped = {real_path(path) for path in accounted_for}
+    numbered = {(home.parent, _NUMBER.sub("#", home.name)) for home in homes if _NUMBER.search(home.name)}
+    for parent in sorted({parent for parent, _ in numbered}):
+        for folder in sorted(parent.iterdir()):
+            is_known = folder in homes or folder in holding or folder in explained or folder.is_file()
+            if (
+                not is_known
+                and (parent, _NUMBER.sub("#", folder.name)) in numbered
+                and real_path(folder) not in skipped
+            ):
+                problem = "is named like the patients beside it, but holds no scan; add the scans, or move it away."
+                yield UserError(folder, problem)
 
 
 def _names_a_sequence(file: Path, rules: SiteRules) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +10,24 @@ from nasoseg.case import SequenceName
 
 # Of "a.seg.nrrd" the "seg" stays, since it tells a label.
 _FORMAT_SUFFIX = re.compile(r"\.(?:nii(?:\.gz)?|nrrd|nhdr|mh[ad])$")
+
+_HIGH_BYTES = re.compile(rb"[\x80-\xff]{3}")  # no Western word has three accented letters in a row
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def respelt(text: str, read_as: str) -> str:
+    """Chinese systems write GBK, or UTF-8, where a format provides for the Western code page `read_as`."""
+    with suppress(UnicodeError):
+        raw = text.encode(read_as, "surrogateescape")
+        if _HIGH_BYTES.search(raw):
+            is_utf_8 = raw.decode(errors="ignore").encode() == raw
+            return raw.decode("utf-8" if is_utf_8 else "gb18030")
+    return text
+
+
+def _legible(name: str) -> str:
+    """Unzipping on Linux leaves a name's GBK bytes as they were."""
+    return respelt(name, "utf-8") if _UNDECODED.search(name) else name
 
 
 def words(alternatives: str, chinese: str = "") -> re.Pattern[str]:
@@ -19,7 +38,7 @@ def words(alternatives: str, chinese: str = "") -> re.Pattern[str]:
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Lower case, with single spaces for separators and around T1 and T2: "AxT1WI+C.nii" gives "ax t1 +c"."""
-    text = _FORMAT_SUFFIX.sub("", unicodedata.normalize("NFKC", name).casefold())
+    text = _FORMAT_SUFFIX.sub("", unicodedata.normalize("NFKC", _legible(name)).casefold())
     text = re.sub(r"t2w? ?\*", "t2star", text)
     text = re.sub(
         r"(?<![a-z])(|[ces]|ce|gd|fs|d|o?ax|tra|o?cor|o?sag|pre|post)(t[12])(?!\d)(?:wi?(?!e))?", r"\1 \2 ", text
@@ -31,21 +50,35 @@ _T1 = words(r"t1(?!\d)|mp ?rage|bravo|f?spgr|vibe|lava|e?thrive")
 _T2 = words(r"t2(?!\d)|stir|tirm")
 _NEITHER = words(r"t2 f|t[12] (?:star|rho|map\w*)|adc|dwi|prob(?:ability)?")
 FLAIR = words(r"flair|dark ?fluid|da fl")
+_NOT_MR = words(r"ct|cbct|pet|dose|rtdose")
 _CONTRAST = words(
-    r"ce|gd|gado?|gadolinium|gadovist|dotarem|km|(?:post ?)?contrast|post(?:c|con|ga?d)|enh(?:anced)?"
-    r"|post(?! ?(?:op|rt|treat|chemo|surg|nasal|fossa))|w(?:ith)? con"
-    r"|t1 (?:fs ?)?(?:c|ce|gd)(?:fs)?(?! ?spine)|c t1|t1 (?:.* )?(?:(?:fs|tra) c$|mdc|zq)"
+    r"ce|gd|gado?|gadolinium|gadovist|dotarem|km|(?:post ?)?contrast|post(?:c| ?con|ga?d)|post (?:c|inj\w*)(?! ?spine)"
+    r"|enh(?:anced)?|w(?:ith)? con|t1 (?:fs ?)?(?:c|ce|gd)(?:fs)?(?! ?spine)|c t1|t1 (?:.* )?(?:(?:fs|tra) c$|mdc|zq)"
 )
-_CONTRAST_SIGN = re.compile(r"\+ ?c(?:fs|on)?(?![a-z])|(?<![a-z])c ?\+|增[强強]|造影")
-_NO_CONTRAST_SIGN = re.compile(r"(?<![a-z+])c-(?![^ _])| -c(?![a-z])|平[扫掃]|增[强強]前", re.I)
+_INJECTION = "(?:注[药藥射]|打[药藥针針]|[给給][药藥])"
+_CONTRAST_SIGN = re.compile(
+    rf"\+ ?c(?:fs|on)?(?![a-z])|(?<![a-z])c ?\+|[增増][强強]|[强強]化|造影|[对對]比[剂劑]|[钆釓]|{_INJECTION}[后後]"
+)
+_NO_CONTRAST_SIGN = re.compile(
+    rf"(?<![a-z+])c-(?![^ _.])| -c(?![a-z])|平[扫掃]|(?:[增増][强強]|[强強]化|造影|{_INJECTION})前"
+    r"|[未无無非不](?:[增増][强強]|[强強]化|造影|注[药藥射]|[对對]比[剂劑])",
+    re.I,
+)
 # The name of a whole examination, which says nothing of one series.
 _BOTH = re.compile(
     r"\b(?:w(?:ith)?[ +]+(?:and )?(?:wo|w o|without)|pre[ +]+(?:and )?post)\b(?: con\w*)?|平[扫掃].{0,3}增[强強]"
 )
 _NO_CONTRAST = words(
-    r"pre(?! ?(?:op|rt|treat|sat))|(?:pre|non?|without|wo|w o|ohne) ?(?:contrast|ce|gd|gad|km|enhanced)"
-    r"|pre(?:c|con|ga?d)|senza mdc|unenhanced|native?|plain"
+    r"(?:pre|non?|without|wo|w o|ohne) ?(?:contrast|con|ce|gd|gado?|gadolinium|km|enhanced|inj\w*)"
+    r"|pre ?c(?! ?spine)|senza mdc|unenhanced|native?|plain"
 )
+# What a scanner puts beside a sequence's name: its plane, technique and region.
+TECHNICAL = (
+    r"t[12]|o?ax|axial|axi|tra|trans|o?cor|coronal|o?sag|sagittal|fs|fat ?sat|spair|spir|dixon|[tf]?se|[23]d|mm|w|wi"
+    r"|vibe|lava|thrive|bravo|mp ?rage|f?spgr|[ft]fe|flair|space|cube|water|head|neck|np|nasopharynx"
+)
+# Before any other word, as in "pre-CCRT" or "post nasal", it is that word which they speak of.
+_PRE_OR_POST = words(rf"(pre|post)(?=$| ?[^a-z ]| (?:{TECHNICAL})(?![a-z]))")
 _FAT_SUPPRESSION = words(
     r"(?:c|ce|tse|fse)?fs|fat ?sat|fat ?sup\w*|spair|spir|stir|tirm|water", "[压壓抑]脂|脂肪抑制|水[相像]"
 )
@@ -54,12 +87,20 @@ _LABEL_UNLESS_A_SEQUENCE = words(r"tumou?r|lesion|contours?")
 _SEQUENCE_ALONE = re.compile(r"(?:(?:ce?|gd) )?t[12](?: ?(?:\+ ?)?(?:ce?|gd|n|fs|pre|post))*")
 
 
+def marks_contrast(name: str) -> bool | None:
+    """True for an explicit marker such as "+C", False for one such as "non-contrast"; None for neither or both."""
+    unsigned, signs = _NO_CONTRAST_SIGN.subn(" ", _BOTH.sub("", _legible(name)))
+    rest, denials = _NO_CONTRAST.subn(" ", _BOTH.sub("", plain(unsigned)))
+    is_marked = bool(_CONTRAST.search(rest) or _CONTRAST_SIGN.search(rest))
+    return is_marked if is_marked != bool(signs or denials) else None
+
+
 def says_contrast(name: str) -> bool | None:
-    """True for "+C" or "post", False for "pre" or "non-contrast", None if the name does not say."""
-    text = _BOTH.sub("", plain(name))
-    if _NO_CONTRAST.search(text) or _NO_CONTRAST_SIGN.search(_BOTH.sub("", name)):
-        return False
-    return True if _CONTRAST.search(text) or _CONTRAST_SIGN.search(text) else None
+    """By an explicit marker or else a bare "pre" or "post", which is weaker: it may speak of the treatment."""
+    if (marked := marks_contrast(name)) is not None:
+        return marked
+    bare = set(_PRE_OR_POST.findall(_BOTH.sub("", plain(name))))
+    return bare == {"post"} if len(bare) == 1 else None
 
 
 def says_fat_suppression(name: str) -> bool:
@@ -78,6 +119,11 @@ def sequence_in(name: str) -> SequenceName | None:
     if is_t2:
         return "T2"
     return "T1CE" if says_contrast(name) else "T1"
+
+
+def names_other_image(name: str) -> bool:
+    """Such as FLAIR, diffusion or CT."""
+    return not sequence_in(name) and any(pattern.search(plain(name)) for pattern in (_NEITHER, FLAIR, _NOT_MR))
 
 
 def is_label_name(name: str) -> bool:

@@ -116,9 +116,9 @@ def write_nifti(
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
-        raise UserError(path, "is missing or may not be read; check the path and its permissions.") from error
     except (RuntimeError, *_DAMAGE) as error:  # the first is SimpleITK's
+        if isinstance(error, PermissionError) or not path.exists():
+            raise UserError(path, "is missing or may not be read; check the path and its permissions.") from error
         kind = path.suffix[1:].upper() if is_itk_file(path) else "NIfTI"
         raise UserError(path, f"is truncated, damaged or not {kind}; copy or export it again.") from error
 

@@ -1,6 +1,5 @@
 """Choosing one volume for each sequence of a case."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +12,27 @@ from nasoseg.formats.dicom.file_header import DAMAGED
 from nasoseg.formats.dicom.ranking import DRAWBACKS, judge_stacks
 from nasoseg.formats.dicom.stack import ImageStack
 from nasoseg.formats.dicom.weighting import plane_of
-from nasoseg.formats.exams import Exam
-from nasoseg.formats.names import plain, says_fat_suppression, sequence_in, sequence_named, sequence_of_file
+from nasoseg.formats.exams import Exam, is_archive
+from nasoseg.formats.names import names_other_image, says_fat_suppression, sequence_in, sequence_named, sequence_of_file
+from nasoseg.formats.nifti import is_nifti, read_header
 from nasoseg.formats.overrides import named_by
 from nasoseg.formats.site_rules import NO_RULE, SiteRules
-from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, Source, Verdict, label_of, option_of
+from nasoseg.formats.sources import (
+    CaseSource,
+    RefusedCase,
+    SequenceChoice,
+    Source,
+    Verdict,
+    check_one_patient,
+    label_of,
+    option_of,
+    where_is,
+)
+from nasoseg.grid import Grid
 
-_PATIENT_IN_NAME = re.compile(r"\b(?:case|patient|pat|pt|p|sub|subject|npc) ?0*(\d+)")
+_MAX_SPARE_T1S = 2
+_UNNAMED = "its name tells no sequence"
+_WHOLE_SLAB_MM, _WHOLE_SLAB_SHARE = 70, 0.75
 
 
 def select(
@@ -38,8 +51,10 @@ def select(
         _check_no_series_is_lost(exam, stacks, choice)
         if not chosen:
             raise _nothing_usable(exam, verdicts, choice)
-        _check_sound(list(chosen.values()), exam.folder)
-        reference = choice.reference or next(sequence for sequence in REFERENCE_ORDER if sequence in chosen)
+        _check_sound(verdicts, choice)
+        way_out = "name one patient's scans" if choice.overrides else "give each patient a folder"
+        doubts = check_one_patient([one.source for one in chosen.values()], way_out)
+        reference = choice.reference or _default_reference(chosen)
         if reference not in chosen:
             problem = (
                 f"has no {reference} to be the reference; name it with {option_of(reference)}, or drop --reference."
@@ -57,11 +72,13 @@ def select(
         reference,
         chosen["T2"].is_fat_suppressed if "T2" in chosen else None,
         exam.notes
+        + doubts
         + _notes(chosen, rules)
-        + _zip_notes(exam, chosen, choice)
+        + _unread_notes(exam, verdicts, choice)
         + _left_out_slices(chosen, stacks)
         + tuple(f"{option_of(one)} was not used: the model does not know {one}." for one in unused),
         tuple(verdicts),
+        _spare_t1s(verdicts, choice),
     )
 
 
@@ -84,7 +101,7 @@ def _judge_file(file: Path, rules: SiteRules) -> Verdict:
         sequence, reason = rule.sequence, rule.reason
     else:
         sequence = sequence_of_file(file)
-        reason = "by its name" if sequence else "its name tells no sequence"
+        reason = "by its name" if sequence else _UNNAMED
     rank = (rule.preference if rule else NO_RULE,)
     return Verdict(file, sequence, reason, is_fat_suppressed=says_fat_suppression(file.name) or None, rank=rank)
 
@@ -108,7 +125,9 @@ def _overridden(
         if verdict in fitting:
             if verdict.is_named:
                 raise UserError(label_of(verdict.source), f"is {verdict.reason} and by {option}; give it to one only.")
-            verdict = replace(verdict, sequence=sequence, reason=f"named by {option}", warning="", is_named=True)
+            verdict = replace(
+                verdict, sequence=sequence, reason=f"named by {option}", warning="", conflict="", is_named=True
+            )
         elif verdict.sequence == sequence:
             verdict = replace(verdict, sequence=None, reason=f"set aside by {option}")
         result.append(verdict)
@@ -161,15 +180,60 @@ def _is_copy(one: Source, other: Source) -> bool:
     )
 
 
-def _check_sound(chosen: list[Verdict], folder: Path) -> None:
-    """A damaged series fails the case; the next best is never taken in its place."""
-    for verdict in chosen:
-        if isinstance(verdict.source, ImageStack) and verdict.source.fault:
-            raise verdict.source.fault
-    files = [one.source for one in chosen if isinstance(one.source, Path) and not one.is_named]
-    if len({match[1] for file in files if (match := _PATIENT_IN_NAME.search(plain(file.name)))}) > 1:
-        names = _listed([file.name for file in files])
-        raise UserError(shown(folder), f"{names} seem to be of different patients; give each patient a folder.")
+def _check_sound(verdicts: list[Verdict], choice: SequenceChoice) -> None:
+    """A damaged or contradictory series fails the case; the next best is never taken in its place."""
+    is_open = {"T1", "T1CE"}.intersection(choice.wanted).difference(choice.overrides)
+    taken = {verdict.sequence for verdict in verdicts if verdict.is_chosen}
+    for verdict in verdicts:
+        source = verdict.source
+        if verdict.is_chosen and isinstance(source, ImageStack) and source.fault:
+            raise source.fault
+        if verdict.conflict and verdict.sequence and (verdict.is_chosen or is_open - taken):
+            label = label_of(source)
+            way_out = f"say which with --t1 {label} or --t1ce {label}, or with --rules for a batch"
+            raise UserError(where_is(source), f"{verdict.conflict}; {way_out}.")
+
+
+def _default_reference(chosen: dict[SequenceName, Verdict]) -> SequenceName:
+    """The first in REFERENCE_ORDER that is not a thin part of what another covers, which would cut the contour off."""
+    order = [sequence for sequence in REFERENCE_ORDER if sequence in chosen]
+    try:
+        grids = [_grid_of(chosen[sequence].source) for sequence in order] if len(order) > 1 else []
+    except UserError:  # reading the scan will say what is wrong
+        return order[0]
+    for sequence, grid in zip(order, grids, strict=False):
+        alike = [other.extent_mm.min() for other in grids if _thin_way(other) == _thin_way(grid)]
+        if grid.extent_mm.min() >= min(_WHOLE_SLAB_MM, _WHOLE_SLAB_SHARE * max(alike)):
+            return sequence
+    return order[0]
+
+
+def _thin_way(grid: Grid) -> int:
+    return int(abs(grid.affine[:3, grid.extent_mm.argmin()]).argmax())
+
+
+def _grid_of(source: Source) -> Grid:
+    return read_header(source).grid if isinstance(source, Path) else source.grid
+
+
+def _spare_t1s(verdicts: list[Verdict], choice: SequenceChoice) -> tuple[Source, ...]:
+    """Where only one of T1 and T1CE is chosen, the other series that were acquired like it."""
+    t1s = [verdict for verdict in verdicts if verdict.sequence in ("T1", "T1CE")]
+    chosen = [verdict for verdict in t1s if verdict.is_chosen]
+    if len(chosen) != 1 or chosen[0].is_settled or not {"T1", "T1CE"}.isdisjoint(choice.overrides):
+        return ()
+    own = chosen[0].source
+
+    def is_alike(other: Source) -> bool:
+        if isinstance(own, Path) or isinstance(other, Path):
+            return isinstance(own, Path) and isinstance(other, Path)
+        kinds = {(plane_of(one.grid), "GR" in one.acquisition.technique) for one in (own, other)}
+        return len(kinds) == 1 and other.series_uid != own.series_uid and not other.fault
+
+    if chosen[0].sequence == "T1" and any(verdict.sequence == "T1CE" for verdict in t1s):
+        return ()
+    spare = (one.source for one in sorted(t1s, key=lambda one: one.rank) if not one.is_chosen and is_alike(one.source))
+    return tuple(spare)[:_MAX_SPARE_T1S]
 
 
 def _check_no_series_is_lost(exam: Exam, stacks: Sequence[ImageStack], choice: SequenceChoice) -> None:
@@ -190,8 +254,10 @@ def _nothing_usable(exam: Exam, verdicts: list[Verdict], choice: SequenceChoice)
             return stack.fault
     found = [f"{label_of(verdict.source)}: {verdict.sequence or verdict.reason}" for verdict in verdicts]
     options = _listed([option_of(sequence) for sequence in choice.wanted], "or")
-    zips = [file.name for file in exam.zips]
-    way_out = f"unpack {_listed(zips)}" if zips else f"name it with {options}"
+    unread = [file for file in exam.unread if not is_nifti(file)]
+    way_out = f"name it with {options}"
+    if unread:
+        way_out = f"{_way_to_read(unread, choice.wanted)} {_listed([file.name for file in unread])}"
     return UserError(
         shown(exam.folder),
         f"has no usable {_listed(choice.wanted, 'or')} MR {'image' if exam.niftis else 'series'}"
@@ -207,21 +273,39 @@ def _notes(chosen: dict[SequenceName, Verdict], rules: SiteRules) -> tuple[str, 
     for sequence, stack in stacks.items():
         if stack.irregularity:
             notes.append(f"{sequence} has {stack.irregularity}, and was resampled to the true positions.")
+        if stack.own_uid:
+            notes.append(f"Each file has a {stack.own_uid} of its own, so a planning system may refuse the contours.")
     for sequence, verdict in chosen.items():
         has_rule = any(rule.sequence == sequence for rule in rules.rules)
         if has_rule and verdict.rank[0] == NO_RULE and not verdict.is_named:
             notes.append(f"No site rule for {sequence} matched, so it was chosen automatically.")
-    if len({stack.patient for stack in stacks.values()} - {""}) > 1:
-        notes.append("The sequences have different patient IDs.")
+    if len({stack.study_uid for stack in stacks.values() if stack.patient}) > 1:
+        notes.append("The sequences come from different studies, so the tumour may have changed between them.")
     return tuple(dict.fromkeys(notes))
 
 
-def _zip_notes(exam: Exam, chosen: dict[SequenceName, Verdict], choice: SequenceChoice) -> tuple[str, ...]:
+def _unread_notes(exam: Exam, verdicts: list[Verdict], choice: SequenceChoice) -> tuple[str, ...]:
+    chosen = {verdict.sequence for verdict in verdicts if verdict.is_chosen}
     missing = [sequence for sequence in choice.wanted if sequence not in chosen and sequence not in choice.overrides]
-    if not (missing and exam.zips):
+    used = [verdict.source for verdict in verdicts if verdict.is_chosen]
+    unnamed = [
+        one.source
+        for one in verdicts
+        if isinstance(one.source, Path) and one.reason == _UNNAMED and not names_other_image(one.source.name)
+    ]
+    files = [
+        file for file in (*exam.unread, *unnamed) if file not in used and sequence_in(file.name) in (*missing, None)
+    ]
+    if not (missing and files):
         return ()
-    zips = _listed([file.name for file in exam.zips], "or")
-    return (f"No {_listed(missing, 'or')} was found; if {zips} holds one, unpack it.",)
+    names = _listed([file.name for file in files], "or")
+    return (f"No {_listed(missing, 'or')} was found; if {names} holds one, {_way_to_read(files, missing)} it.",)
+
+
+def _way_to_read(files: Sequence[Path], sequences: Sequence[SequenceName]) -> str:
+    options = _listed([option_of(sequence) for sequence in sequences], "or")
+    ways = (f"point {options} at" if is_nifti(file) else "unpack" if is_archive(file) else "convert" for file in files)
+    return _listed(list(dict.fromkeys(ways)), "or")
 
 
 def _left_out_slices(chosen: dict[SequenceName, Verdict], stacks: Sequence[ImageStack]) -> tuple[str, ...]:

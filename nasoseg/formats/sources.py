@@ -9,7 +9,8 @@ from nasoseg.case import SEQUENCES, SequenceName
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
 from nasoseg.formats.dicom.stack import ImageStack
-from nasoseg.formats.identity import digest, disagreement
+from nasoseg.formats.identity import digest, disagreement, names_differ
+from nasoseg.formats.site_rules import NO_RULE
 
 Source = Path | ImageStack  # a NIfTI file or a DICOM volume
 
@@ -41,6 +42,12 @@ class Verdict:
     is_fat_suppressed: bool | None = None
     rank: tuple[int, ...] = ()  # the lowest wins
     warning: str = ""  # worth a reviewer's attention if it is chosen
+    conflict: str = ""  # why it may not be chosen unless an option or a site rule names it
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the user has said what it is, by an option or a site rule."""
+        return self.is_named or self.rank[0] != NO_RULE
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ class CaseSource:
     fat_suppressed_t2: bool | None = None
     notes: tuple[str, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    spare_t1s: tuple[Source, ...] = ()  # not used, but their pixels may show which T1 has contrast
 
     @property
     def study_key(self) -> str:
@@ -70,13 +78,35 @@ class RefusedCase:
     verdicts: tuple[Verdict, ...] = ()
 
 
-def check_one_patient(sources: Iterable[Source], way_out: str) -> None:
-    """Refuse scans that are of two patients. `way_out` ends the message, such as "give this patient's own CT"."""
+def check_one_patient(sources: Iterable[Source], way_out: str) -> tuple[str, ...]:
+    """Refuse scans of two patients, by their headers or else by their paths; return notes on those that may be.
+
+    `way_out` ends the message, such as "give this patient's own CT".
+    """
+    notes = []
     for one, other in combinations(sources, 2):
-        if isinstance(one, Path) or isinstance(other, Path):
-            continue
-        if differences := disagreement(one.identity, other.identity):
-            raise UserError(other.where, f"is of another patient than {one.where} (by {differences}); {way_out}.")
+        if isinstance(one, ImageStack) and isinstance(other, ImageStack):
+            if differences := disagreement(one.identity, other.identity):
+                raise UserError(other.where, f"is of another patient than {one.where} (by {differences}); {way_out}.")
+            if one.study_uid == other.study_uid or (one.identity.is_named and other.identity.is_named):
+                continue
+        likelihood = names_differ(_place(one), _place(other))
+        if likelihood == "surely":
+            raise UserError(
+                where_is(other),
+                f"and {where_is(one)} are named as different patients; {way_out} "
+                "or, if they are one patient's, put them in one folder and name them alike.",
+            )
+        if likelihood == "perhaps":
+            notes.append(f"{where_is(one)} and {where_is(other)} may be of different patients, by their numbers.")
+    return tuple(notes[:1])
+
+
+def _place(source: Source) -> Path:
+    if isinstance(source, Path):
+        return source
+    folder = source.planes[0].path.parent
+    return folder.parent if folder.name.isdecimal() and int(folder.name) == source.series_number else folder
 
 
 def where_is(source: Source) -> str:

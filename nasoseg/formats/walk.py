@@ -1,11 +1,13 @@
 """Listing the files under a folder."""
 
 import os
+import re
 from pathlib import Path
 
 from nasoseg.errors import UserError
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"}
+_IMAGE_SUFFIX = re.compile(r"\.(?:nii|nii\.gz|nrrd|nhdr|mh[ad]|dcm|ima)$", re.I)
 
 
 def files_under(root: Path, skip: Path | None = None, unlisted: list[UserError] | None = None) -> list[Path]:
@@ -16,7 +18,7 @@ def files_under(root: Path, skip: Path | None = None, unlisted: list[UserError] 
     if not root.is_dir():
         return [root] if root.is_file() else []
     files: list[Path] = []
-    skipped = skip.resolve() if skip else None
+    skipped = real_path(skip) if skip else None
     pending: list[tuple[Path, tuple[Path, ...]]] = [(root, (root.resolve(),))]
     while pending:
         folder, route = pending.pop()
@@ -33,14 +35,20 @@ def files_under(root: Path, skip: Path | None = None, unlisted: list[UserError] 
                 continue
             path = folder / entry.name
             if entry.is_symlink() and not path.exists():
-                continue
-            if entry.is_file():
+                # Reading it will say that it is missing.
+                files += [path] * bool(_IMAGE_SUFFIX.search(entry.name))
+            elif entry.is_file():
                 files.append(path)
             elif entry.is_dir():
                 real = path.resolve()
                 if real != skipped and not any(visited.is_relative_to(real) for visited in route):
                     pending.append((path, (*route, real)))
     return sorted(files, key=str)
+
+
+def real_path(path: Path) -> Path:
+    """Like `resolve`, which before Python 3.13 raises on links that go round in a circle."""
+    return Path(os.path.realpath(path))
 
 
 def common_folder(files: list[Path]) -> Path:

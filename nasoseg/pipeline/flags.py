@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from nasoseg.case import WorkingImage
 from nasoseg.formats.sources import CaseSource
 from nasoseg.geometry.boxes import bounding_box
+from nasoseg.geometry.coverage import Coverage
+from nasoseg.grid import Volume
 from nasoseg.pipeline.align import Aligned
 from nasoseg.pipeline.outline import Outline
 from nasoseg.store.appearance import unusual_sequences
@@ -14,6 +18,8 @@ from nasoseg.store.result import Flag
 _LOW_CONFIDENCE, _LOW_AGREEMENT = 0.85, 0.6
 _LARGE_SHIFT_MM, _LARGE_ROTATION_DEG = 3.0, 3.0
 _SUBSTANTIAL_ML, _SUBSTANTIAL_SHARE = 1.0, 0.25
+_MOST_OF_HEAD, _ALL_OF_HEAD, _ALL_OF_CONTOUR = 0.55, 0.9, 0.98
+_SAMPLED_VOXELS = 2000
 
 
 def substantial_ranks(outline: Outline) -> list[int]:
@@ -43,6 +49,8 @@ def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest) -> It
 def review_flags(source: CaseSource, aligned: Aligned, outline: Outline) -> Iterator[Flag]:
     """Those that hold however the contour was made."""
     yield from (Flag(code="input", message=note) for note in source.notes)
+    yield from aligned.flags
+    yield from _coverage_flags(aligned, outline.mask)
     for name, alignment in aligned.alignments.items():
         if alignment.shift_mm > _LARGE_SHIFT_MM or alignment.rotation_deg > _LARGE_ROTATION_DEG:
             movement = f"{alignment.shift_mm:.1f} mm and {alignment.rotation_deg:.1f}°"
@@ -59,3 +67,21 @@ def review_flags(source: CaseSource, aligned: Aligned, outline: Outline) -> Iter
             yield Flag(
                 code="edge-of-scan", message="The contour reaches the edge of the scan, and may go on beyond it."
             )
+
+
+def _coverage_flags(aligned: Aligned, mask: Volume) -> Iterator[Flag]:
+    """Sequences often differ a little in reach, which matters only at the contour, or if none was found."""
+    coverages = {name: Coverage(volume) for name, volume in aligned.volumes.items()}
+    box = bounding_box(mask.voxels)
+    drawn = np.argwhere(mask.voxels[box]) + [side.start for side in box] if box else np.empty((0, 3))
+    steps = np.vstack([np.eye(3), -np.eye(3)])
+    near_mm = mask.grid.to_patient((drawn[:: len(drawn) // _SAMPLED_VOXELS + 1, None] + steps).reshape(-1, 3))
+    held = {name: coverage.holds(near_mm) for name, coverage in coverages.items()}
+    shown = np.any(list(held.values()), axis=0)
+    for name, coverage in coverages.items():
+        share, fullest = min((coverage.share_of(other), other_name) for other_name, other in coverages.items())
+        misses_contour = held[name].sum() < _ALL_OF_CONTOUR * shown.sum()
+        if misses_contour or share < (_MOST_OF_HEAD if box else _ALL_OF_HEAD):
+            reach = f"covers {min(share, 0.99):.0%} of what {fullest if fullest != name else 'another sequence'} shows"
+            where = ", and not all of the contour and its border" if misses_contour else ""
+            yield Flag(code="partial-coverage", message=f"{name} {reach}{where}; slices may be missing.")

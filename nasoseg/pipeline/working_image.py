@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nasoseg.case import SEQUENCES, TISSUE_LEVEL, SequenceName, WorkingImage
+from nasoseg.geometry.coverage import Coverage
 from nasoseg.geometry.orientation import reorient, reorient_grid
 from nasoseg.geometry.resample import Values, resample, respaced
 from nasoseg.grid import Array, Grid, Volume
@@ -16,6 +17,7 @@ _SAMPLE_STEP_MM = 2.0
 _AIR_BELOW, _NOISY_AIR_BELOW, _DIM_BELOW = 0.1, 0.35, 0.25
 # In Rayleigh noise, under 2% of the voxels pass this many times the median step between neighbours.
 _NOISE_STEPS = 4.6
+_NEARLY_ALL = 0.95
 
 
 def working_grid(reference: Grid, recipe: GridRecipe) -> Grid:
@@ -64,4 +66,8 @@ def working_image(aligned: Mapping[SequenceName, Volume], grid: Grid) -> Working
     voxels = np.zeros((slices, len(SEQUENCES), rows, columns), np.float32)
     for (name, volume), normaliser in zip(aligned.items(), in_threads(_normaliser, aligned.values()), strict=True):
         resample(volume, grid, "cubic", normaliser).voxels.clip(0, 1, out=voxels[:, SEQUENCES.index(name)])
+    coverages = {name: Coverage(volume) for name, volume in aligned.items()}
+    for name, coverage in coverages.items():
+        if min(coverage.share_of(other) for other in coverages.values()) < _NEARLY_ALL:
+            voxels[:, SEQUENCES.index(name)][~coverage.on(grid)] = TISSUE_LEVEL
     return WorkingImage(voxels, grid, tuple(name for name in SEQUENCES if name in aligned))

@@ -39,5 +39,5 @@ def unusual_sequences(image: WorkingImage, usual: Mapping[SequenceName, Appearan
 
 def _profile(image: WorkingImage, name: SequenceName) -> Array:
     sample = image.voxels[:, SEQUENCES.index(name), ::3, ::3].astype(np.float32) / TISSUE_LEVEL
-    tissue = sample[sample > 0.2]
+    tissue = sample[(sample > 0.2) & (sample != 1)]  # exactly 1 where the sequence does not reach
     return np.log(np.percentile(tissue if tissue.size else [0.2], _PERCENTILES))

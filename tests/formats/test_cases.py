@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from nasoseg.errors import UserError
 from nasoseg.formats.cases import RefusedCase, SequenceChoice, load_case, open_cases
 from nasoseg.formats.nifti import Mark, write_nifti
 from nasoseg.grid import Volume
-from tests.support.dicom_series import make_grid, noise, write_patient, write_series
+from tests.support.dicom_series import make_grid, noise, save, slice_datasets, uid_of, write_patient, write_series
 
 ALL = ["T1", "T2", "T1CE"]
 
@@ -316,3 +317,102 @@ def test_a_patient_whose_files_were_all_copied_empty_is_refused_by_name(tmp_path
     cases = found(tmp_path)
     assert cases["001"] == ALL and "1.dcm: is truncated or damaged" in cases["003"]
     assert "1.dcm: is truncated or damaged" in found(tmp_path / "003")["003"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "others", "outcome"),
+    [
+        ("003_T1CE", "004_T2", "", "refused"),
+        ("T1CE/003", "T2/004", "", "refused"),
+        ("003/T1CE", "004/T2", "", "refused"),
+        ("sub-1/anat/T1CE", "sub-2/anat/T2", "", "refused"),
+        ("head_017_0000", "head_018_0001", "", "refused"),
+        ("zhang_T1CE", "li_T2", "zhang_T2 li_T1CE", "refused"),
+        ("zhang/T1CE", "li/T2", "zhang/T2 li/T1CE", "refused"),
+        ("3_T1CE", "2_T2", "", "noted"),
+        ("007_t1_tse_km", "004_t2_tse", "", "noted"),
+        ("003_T1CE", "reg/3_T2_FS", "", "accepted"),
+        ("003_20190512_T1CE", "003_20190513_T2", "", "accepted"),
+        ("t1_tse_km_701", "t2_tse_401", "", "accepted"),
+        ("image001", "image002", "", "accepted"),
+        ("003/raw/T1CE", "003/registered/T2", "003/raw/T2 003/registered/T1CE", "accepted"),
+    ],
+)
+def test_files_named_after_two_patients_are_not_combined(tmp_path, first, second, others, outcome):
+    for path in (tmp_path / name for name in (first, second, *others.split())):
+        write_niftis(path.parent, path.name)
+    overrides = {"T1CE": f"{tmp_path / first}.nii.gz", "T2": f"{tmp_path / second}.nii.gz"}
+    (case,) = cases_in(overrides=overrides)
+    if outcome == "refused":
+        assert "named as different patients" in str(case.error)
+    else:
+        assert any("different patients" in note for note in case.notes) == (outcome == "noted")
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"patient": "P2"}, "another patient"),
+        ({"PatientBirthDate": "19810203"}, "by birth date"),
+        ({"patient": "", "PatientName": "", "study": "2"}, "named as different patients"),
+    ],
+)
+def test_series_of_two_patients_are_not_combined(tmp_path, other, cause):
+    write_series(tmp_path / "003/T1CE", None, "T1CE")
+    write_series(tmp_path / "004/T2", **other)
+    (case,) = cases_in(overrides={"T1CE": str(tmp_path / "003/T1CE"), "T2": str(tmp_path / "004/T2")})
+    assert cause in str(case.error)
+
+
+def test_the_study_key_follows_the_patient_and_not_the_path(tmp_path):
+    for name, options in {"a": {}, "b": {}, "c": {"patient": "P2"}, "d": {"study": "2"}}.items():
+        write_series(tmp_path / name, **options)
+    a, b, c, d = (cases_in(tmp_path / name)[0].study_key for name in "abcd")
+    assert a == b and len({a, c, d}) == 3
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
+def test_chinese_names_in_a_zip_that_does_not_declare_them(tmp_path, encoding):
+    write_niftis(tmp_path, "a")
+    name = "张三/T1增强.nii.gz".encode(encoding)
+    with zipfile.ZipFile(tmp_path / "007.zip", "w") as archive:
+        archive.write(tmp_path / "a.nii.gz", "x" * len(name))
+    (tmp_path / "007.zip").write_bytes((tmp_path / "007.zip").read_bytes().replace(b"x" * len(name), name))
+    assert found(tmp_path / "007.zip") == {"张三": ["T1CE"]}
+
+
+@pytest.mark.parametrize("keyword", ["SeriesInstanceUID", "FrameOfReferenceUID", "StudyInstanceUID"])
+def test_a_uid_of_its_own_in_each_file_does_not_split_a_series(tmp_path, keyword):
+    datasets = slice_datasets(noise())
+    for index, dataset in enumerate(datasets):
+        setattr(dataset, keyword, uid_of(index))
+    save(tmp_path, datasets)
+    (case,) = cases_in(tmp_path)
+    if keyword == "StudyInstanceUID":
+        assert keyword in str(case.error)
+    else:
+        assert keyword in case.notes[0]
+        assert np.array_equal(load_case(case).scans["T2"].volume.voxels, noise().voxels)
+
+
+def test_no_patient_of_a_tree_is_passed_over_without_a_word(tmp_path):
+    write_niftis(tmp_path / "001", "T2", "flair")
+    write_niftis(tmp_path / "002", "image")
+    for name in ("003/T2.hdr", "004/1.jpg", "005.rar", "docs/readme.txt", "001.7z", "001/T1CE.mgz", "006/T2.nii.bz2"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"other")
+    (tmp_path / "007").symlink_to("007")
+    zipfile.ZipFile(tmp_path / "008.zip", "w").close()
+    first, *refused = cases_in(tmp_path)
+    assert first.notes == ("No T1 or T1CE was found; if T1CE.mgz holds one, convert it.",)
+    assert sorted(case.name[:3] for case in refused if case.error) == [f"00{number}" for number in range(2, 9)]
+
+
+def test_links_in_a_circle_are_named(tmp_path):
+    write_niftis(tmp_path / "a", "T2")
+    for name in ("loop", "a/T1CE.nii.gz"):
+        (tmp_path / name).symlink_to(Path(name).name)
+    with pytest.raises(UserError, match="round in a circle"):
+        found(tmp_path / "loop")
+    with pytest.raises(UserError, match=r"T1CE\.nii\.gz: is missing"):
+        load_case(*cases_in(tmp_path / "a", skip=tmp_path / "loop"))

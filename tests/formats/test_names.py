@@ -4,10 +4,11 @@ from nasoseg.formats.names import is_label_name, says_contrast, sequence_in, seq
 
 SPELLINGS = {
     "T1": "T1|t1w|T1WI|case7_t1|BraTS-GLI-00001-000-t1n|sub-01_T1w|t1_pre|T1_precontrast|AxT1|t1_cor|T1 FLAIR|T1_masked"
-    "|sT1W_3D_TFE|MPRAGE|t1_non-contrast|T1 post-op|\uff34\uff11",
+    "|sT1W_3D_TFE|MPRAGE|t1_non-contrast|T1 post-op|T1_post-CCRT|T1 post IC|T1注药前|T1未强化|T1 C-|\uff34\uff11",
     "T2": "T2|t2w|T2WI|case7_t2w|pt1_t2|T2_FS|t2fs|case1t2|STIR|eT2W_TSE|T2 weighted|patient1_T2|T2WI压脂",
     "T1CE": "T1CE|t1c|T1C|CE-T1WI|ceT1|cT1|T1_CE|T1+C|T1 C+|T1WI+C|t1gd|T1-Gd|T1post|t1_contrast|T1wCE|t1_fs_ce|T1FSC"
-    "|sub-01_ce-gd_T1w|T1增强|case7_t1ce",
+    "|sub-01_ce-gd_T1w|Ax T1 TSE +C pre-CCRT|T1强化|T1注药后|post_t1_fs|T1 Gd pre|"
+    "T1增强|case7_t1ce",
     None: "flair|t2_flair|BraTS-GLI-00001-000-t2f|T2star|T1map|ADC|image|patient1|test2|T12|t1_t2|CT|probability",
 }
 

@@ -15,6 +15,8 @@ from pydicom.sequence import Sequence
 from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import STR_VR
 
+from nasoseg.formats.names import respelt
+
 # Hospital files bend the standard in many harmless ways, and pydicom remarks on each.
 warnings.filterwarnings("ignore", module=r"pydicom(\.|$)")
 
@@ -87,7 +89,8 @@ class Attributes:
         return self._values.get(keyword, ())
 
     def text(self, keyword: str) -> str:
-        return "\\".join(map(str, self.all(keyword))).strip(" \0")
+        text = "\\".join(map(str, self.all(keyword))).strip(" \0")
+        return text if text.isascii() else respelt(text, "latin-1")
 
     def terms(self, keyword: str) -> tuple[str, ...]:
         return tuple(self.text(keyword).upper().split("\\")) if keyword in self._values else ()

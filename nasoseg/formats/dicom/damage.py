@@ -6,10 +6,14 @@ A lost first or last slice leaves no gap, so the series would look whole without
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nasoseg.formats.dicom.file_header import DAMAGED, FileHeader
 from nasoseg.formats.grouping import grouped
+
+_FEWEST_SLICES = 3
 
 
 def is_garbled(*codes: str) -> bool:
@@ -22,6 +26,31 @@ def as_damaged(header: FileHeader) -> FileHeader:
     """Only what may still lead to its series."""
     series_uid = "" if is_garbled(header.series_uid) else header.series_uid
     return FileHeader(header.path, True, DAMAGED, sop_instance_uid=header.sop_instance_uid, series_uid=series_uid)
+
+
+def rejoined(headers: list[FileHeader]) -> list[FileHeader]:
+    """Some anonymisers give each file a series or a frame of its own, which would make each slice a volume."""
+
+    def series(file: FileHeader) -> Hashable:
+        axes = tuple(round(cosine, 2) for cosine in file.images[0].orientation)
+        return file.path.parent, file.identity, file.series_number, file.description, file.images[0].shape, axes
+
+    mended = {}
+    for files in grouped((header for header in headers if len(header.images) == 1), series):
+        if len({file.images[0].position_mm for file in files}) < _FEWEST_SLICES:
+            continue
+        first, changes = files[0], dict[str, Any]()
+        if len({file.series_uid for file in files}) == len(files):
+            changes |= {"series_uid": min(file.series_uid for file in files), "own_uid": "SeriesInstanceUID"}
+        if len({file.frame_uid for file in files}) == len(files):
+            changes |= {"frame_uid": "", "own_uid": "FrameOfReferenceUID"}
+        if len({file.study_uid for file in files}) == len(files):
+            problem = (
+                "has a StudyInstanceUID of its own, like each slice beside it; anonymise again, keeping UIDs linked."
+            )
+            changes |= {"study_uid": first.study_uid, "problem": problem}
+        mended |= {file.path: replace(file, **changes) for file in files if changes}
+    return [mended.get(header.path, header) for header in headers]
 
 
 def with_strays_as_damaged(headers: list[FileHeader]) -> list[FileHeader]:

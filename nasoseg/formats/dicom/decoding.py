@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.pixels import get_decoder
@@ -70,11 +71,29 @@ def _check_decodable(syntax: uid.UID, path: Path) -> None:
 
 def _decode(dataset: pydicom.Dataset, path: Path, plugin: str) -> StoredPixels:
     try:
-        frames = pydicom.pixels.pixel_array(dataset, decoding_plugin=plugin)
+        is_12_bit_jpeg = dataset.file_meta.TransferSyntaxUID == uid.JPEGExtended12Bit and dataset.BitsAllocated == 16
+        frames = (
+            _read_by_gdcm(dataset, path)
+            if is_12_bit_jpeg
+            else pydicom.pixels.pixel_array(dataset, decoding_plugin=plugin)
+        )
         frames = frames.reshape(int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
         return StoredPixels(frames, dataset.PhotometricInterpretation == "MONOCHROME1")
     except Exception as error:
         raise UserError(shown(path), DAMAGED) from error
+
+
+def _read_by_gdcm(dataset: pydicom.Dataset, path: Path) -> Array:
+    """pydicom will not hand 12-bit JPEG to GDCM, which decodes it when given the whole file."""
+    import gdcm
+
+    reader = gdcm.ImageReader()
+    reader.SetFileName(str(path))
+    if not reader.Read():
+        raise ValueError(path)
+    content = reader.GetImage().GetBuffer().encode("utf-8", "surrogateescape")
+    unused_bits = 16 - dataset.BitsStored
+    return np.frombuffer(content, np.int16 if dataset.PixelRepresentation else np.uint16) << unused_bits >> unused_bits
 
 
 def _decode_apart(paths: Sequence[Path]) -> list[StoredPixels]:

@@ -100,6 +100,7 @@ def _stack(slices: list[Slice], part: int | None) -> ImageStack:
         study_uid=file.study_uid,
         acquisition=image.acquisition,
         irregularity=placement.irregularity,
+        own_uid=file.own_uid,
         fault=fault,
     )
 

@@ -51,6 +51,7 @@ class FileHeader:
     images: tuple[Image, ...] = ()
     size_bytes: int = 0
     has_zeroed_text: bool = False  # damage, or only its writer's way of padding
+    own_uid: str = ""  # the keyword of a UID that its series should share and does not
 
     @property
     def patient(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.spatial_registration import Route, routes_between
+from nasoseg.formats.dicom.stack import ImageStack
 from nasoseg.geometry.matching.blur import binned
 from nasoseg.geometry.matching.overlap import overlaps
 from nasoseg.geometry.registration import register_from_scratch
@@ -28,9 +29,14 @@ class FrameLink:
     method: Literal["same frame", "registration object", "mutual information"]
 
 
-def link_frames(mr: Volume, ct: Volume, registrations: Sequence[Path], where: str) -> FrameLink:
-    """`ct` is in Hounsfield units. A scan that names no frame shares it with nothing, so it is registered."""
-    link = _stated_link(mr.grid, ct.grid, registrations)
+def link_frames(
+    mr: Volume, ct: Volume, registrations: Sequence[Path], where: str, stacks: Sequence[ImageStack] = ()
+) -> FrameLink:
+    """`ct` is in Hounsfield units. A scan that names no frame shares it with nothing, so it is registered.
+
+    `stacks` are the series at hand, for registration objects that name images in place of frames.
+    """
+    link = _stated_link(mr.grid, ct.grid, registrations, stacks)
     if link is None:
         alignment = register_from_scratch(_windowed(ct), mr)
         if alignment.verdict != "registered":
@@ -45,12 +51,12 @@ def link_frames(mr: Volume, ct: Volume, registrations: Sequence[Path], where: st
     return link
 
 
-def _stated_link(mr: Grid, ct: Grid, registrations: Sequence[Path]) -> FrameLink | None:
+def _stated_link(mr: Grid, ct: Grid, registrations: Sequence[Path], stacks: Sequence[ImageStack]) -> FrameLink | None:
     if not (mr.frame and ct.frame):
         return None
     if mr.frame == ct.frame:
         return FrameLink(np.eye(4), "same frame")
-    routes = routes_between(mr.frame, ct.frame, registrations)
+    routes = routes_between(mr.frame, ct.frame, registrations, stacks)
     for route in routes:
         turn = route.transform[:3, :3]
         if np.linalg.det(turn) < 0 or not np.allclose(turn @ turn.T, np.eye(3), atol=2e-3):

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from pydicom import Dataset, uid
 
 from nasoseg.formats.dicom.attributes import Attributes, read_until
-from nasoseg.formats.dicom.damage import as_damaged, is_garbled, with_strays_as_damaged
+from nasoseg.formats.dicom.damage import as_damaged, is_garbled, rejoined, with_strays_as_damaged
 from nasoseg.formats.dicom.file_header import (
     DAMAGED,
     START_BYTES,
@@ -44,7 +44,7 @@ _TECHNIQUE_OF = (
 
 
 def read_file_headers(paths: Iterable[Path]) -> list[FileHeader]:
-    return with_strays_as_damaged([_read_file_header(path) for path in paths])
+    return with_strays_as_damaged(rejoined([_read_file_header(path) for path in paths]))
 
 
 def _read_file_header(path: Path) -> FileHeader:
@@ -86,7 +86,9 @@ def _parse(path: Path, stream: BinaryIO, last_keyword: str) -> FileHeader:
         dataset = read_until(stream, "PerFrameFunctionalGroupsSequence")
         shared = Attributes((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0], values)
         items = dataset.get("PerFrameFunctionalGroupsSequence") or []
-        if stream.tell() >= header.size_bytes:  # the file ends before its pixels
+        # The file ends before its pixels. A deflated one is read to its end at once, which fails if it is cut.
+        is_deflated = dataset.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+        if stream.tell() >= header.size_bytes and not is_deflated:
             return replace(header, problem=DAMAGED)
         frames = {number: Attributes(item, shared) for number, item in enumerate(items, 1)}
     images = tuple(image for number, frame in frames.items() if (image := _image(frame, number)))

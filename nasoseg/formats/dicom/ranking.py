@@ -101,7 +101,7 @@ def _judge(
     rule = rules.matching([stack.description, stack.acquisition.protocol, folder_name])
     by_folder = sequence_named(folder_name)
     sequence: SequenceName | None
-    is_inferred, warning = False, ""
+    is_inferred, warning, conflict = False, "", ""
     if rule:
         sequence, reason = rule.sequence, rule.reason
     elif by_folder:
@@ -111,8 +111,11 @@ def _judge(
     else:
         sequence, reason = weighting_of(stack, folder_name)
         if sequence == "T1":
-            is_given, evidence, is_inferred = contrast.of(stack)
+            is_given, evidence, is_inferred, doubt, is_conflict = contrast.of(stack)
             sequence, reason = "T1CE" if is_given else "T1", f"{reason}; {evidence}"
+            warning = doubt and f"Series {stack.label} was taken for {sequence} ({evidence}), but {doubt}."
+            if is_conflict:
+                conflict = f"may be T1 or T1CE ({evidence}, but {doubt})"
 
     fat_suppressed = is_fat_suppressed(stack, folder_name)
     image_type, name = set(stack.acquisition.image_type), plain(name_of(stack))
@@ -129,7 +132,9 @@ def _judge(
         is_inferred,
         bool("ND" in image_type or _UNCORRECTED.search(name)),
     )
-    return Verdict(stack, sequence, reason, is_fat_suppressed=fat_suppressed, rank=rank, warning=warning)
+    return Verdict(
+        stack, sequence, reason, is_fat_suppressed=fat_suppressed, rank=rank, warning=warning, conflict=conflict
+    )
 
 
 def _keep_to_the_nasopharynx(verdicts: dict[ImageStack, Verdict]) -> None:

@@ -12,6 +12,7 @@ from pydicom.uid import DeformableSpatialRegistrationStorage
 
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.roi import FLIP_LPS
+from nasoseg.formats.dicom.stack import ImageStack
 from nasoseg.grid import Array
 
 _SWAP_LPS_AND_RAS = np.diag([*FLIP_LPS, 1])
@@ -27,8 +28,11 @@ class Route:
     paths: tuple[Path, ...]
 
 
-def read_registration(path: Path) -> list[Route]:
-    """A route from each frame that the object names to the object's own. A deformable registration gives none."""
+def read_registration(path: Path, stacks: Sequence[ImageStack] = ()) -> list[Route]:
+    """A route from each frame that the object names to the object's own. A deformable registration gives none.
+
+    An item may name its images in place of their frame; it counts if they belong to one of `stacks`.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = pydicom.dcmread(path, force=True)
@@ -39,17 +43,19 @@ def read_registration(path: Path) -> list[Route]:
             if isinstance(stored, RawDataElement) and len(stored.value or b"") < stored.length:
                 raise EOFError(path)
             return [
-                Route(str(item.FrameOfReferenceUID), str(dataset.FrameOfReferenceUID), _transform(item), (path,))
+                Route(frame, str(dataset.FrameOfReferenceUID), _transform(item), (path,))
                 for item in dataset.RegistrationSequence
-                if item.get("FrameOfReferenceUID")
+                if (frame := _frame_of(item, stacks))
             ]
     except Exception as error:  # pydicom reports damage by a dozen types
         raise UserError(path, "is a damaged registration object; export it again, or remove it.") from error
 
 
-def routes_between(source: str, target: str, registrations: Sequence[Path]) -> list[Route]:
+def routes_between(
+    source: str, target: str, registrations: Sequence[Path], stacks: Sequence[ImageStack] = ()
+) -> list[Route]:
     """The ways from one frame to another that take the fewest objects, each used in either direction."""
-    steps = [step for path in registrations for step in _steps(read_registration(path))]
+    steps = [step for path in registrations for step in _steps(read_registration(path, stacks))]
     routes, reached = [Route(source, source, np.eye(4), ())], {source}
     while routes and target not in reached:
         routes = [
@@ -60,6 +66,12 @@ def routes_between(source: str, target: str, registrations: Sequence[Path]) -> l
         ]
         reached |= {route.target for route in routes}
     return [route for route in routes if route.target == target]
+
+
+def _frame_of(item: pydicom.Dataset, stacks: Sequence[ImageStack]) -> str | None:
+    images = {str(image.get("ReferencedSOPInstanceUID")) for image in item.get("ReferencedImageSequence") or ()}
+    frames = (stack.grid.frame for stack in stacks if any(plane.sop_instance_uid in images for plane in stack.planes))
+    return str(item.get("FrameOfReferenceUID") or "") or next(frames, None)
 
 
 def _transform(item: pydicom.Dataset) -> Array:

@@ -63,6 +63,7 @@ class ImageStack:
     study_uid: str = ""
     acquisition: Acquisition = Acquisition()
     irregularity: str = ""  # why it is not regular, such as "uneven steps of 4 to 8 mm"
+    own_uid: str = ""  # the keyword of a UID that its files should share and do not
     fault: UserError | None = None  # why it cannot be read, such as a truncated slice
 
     @property

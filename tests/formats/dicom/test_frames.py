@@ -4,12 +4,14 @@ import pytest
 from scipy import ndimage
 
 from nasoseg.errors import UserError
+from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.frames import link_frames
 from nasoseg.formats.dicom.spatial_registration import read_registration, routes_between
 from nasoseg.geometry.resample import moved
 from nasoseg.geometry.rigid import carried, rigid
 from nasoseg.grid import Volume
 from sample_data.generator import make_phantom
+from tests.support.dicom_series import write_series
 from tests.support.planning_ct import make_planning_ct, write_registration
 
 THIRD = rigid((40, -70, 5), (0.4, -0.1, 0.7))
@@ -155,3 +157,16 @@ def test_a_real_object_from_eclipse_is_read(real_data):
     assert [(route.source, route.target) for route in read_registration(path)] == [(own, own), (other, own)]
     (route,) = routes_between(own, other, [path])
     assert np.array_equal(route.transform, np.eye(4))
+
+
+def test_an_item_may_name_its_images_in_place_of_their_frame(tmp_path):
+    write_series(tmp_path / "mr")
+    (stack,) = discover(tmp_path / "mr").stacks
+    path = write_registration(tmp_path / "reg.dcm", "1.2.3", {stack.grid.frame: [THIRD]})
+    dataset, image = pydicom.dcmread(path), pydicom.Dataset()
+    image.ReferencedSOPInstanceUID = stack.planes[2].sop_instance_uid
+    dataset.RegistrationSequence[0].ReferencedImageSequence = [image]
+    del dataset.RegistrationSequence[0].FrameOfReferenceUID
+    dataset.save_as(path)
+    (route,) = routes_between(stack.grid.frame, "1.2.3", [path], [stack])
+    np.testing.assert_allclose(route.transform, THIRD, atol=1e-6)

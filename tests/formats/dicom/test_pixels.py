@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import nibabel as nib
 import numpy as np
@@ -158,3 +159,28 @@ def test_corrupt_lossless_jpeg_is_named_without_noise_or_a_crash(real_data, tmp_
     with pytest.raises(UserError, match="damaged") as error:
         read(tmp_path)
     assert (error.value.where, capfd.readouterr().err) == (str(path), "")
+
+
+def test_a_deflated_multi_frame_file_is_read_and_a_cut_one_named(tmp_path):
+    volume = noise()
+    dataset, *others = slice_datasets(volume)
+    dataset.PerFrameFunctionalGroupsSequence = [pydicom.Dataset() for _ in volume.voxels]
+    for item, one in zip(dataset.PerFrameFunctionalGroupsSequence, [dataset, *others], strict=True):
+        item.PlanePositionSequence = [pydicom.Dataset()]
+        item.PlanePositionSequence[0].ImagePositionPatient = one.ImagePositionPatient
+    dataset.NumberOfFrames, dataset.PixelData = len(volume.voxels), volume.voxels.tobytes()
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    (path,) = save(tmp_path, [dataset])
+    assert np.array_equal(read(tmp_path).voxels, volume.voxels)
+    path.write_bytes(path.read_bytes()[:-200])
+    assert "truncated" in str(*discover(tmp_path).problems)
+
+
+@pytest.mark.skipif(not shutil.which("dcmcjpeg"), reason="DCMTK is not installed")
+def test_12_bit_jpeg_is_read_as_dcmtk_reads_it(tmp_path):
+    (tmp_path / "plain").mkdir()
+    for path in write_series(tmp_path / "jpeg", noise(make_grid((3, 16, 24))), BitsStored=12, HighBit=11):
+        subprocess.run(["dcmcjpeg", "+ee", "+un", path, path], check=True)
+        subprocess.run(["dcmdjpeg", path, tmp_path / "plain" / path.name], check=True)
+    assert pydicom.dcmread(path).file_meta.TransferSyntaxUID == uid.JPEGExtended12Bit
+    np.testing.assert_allclose(read(tmp_path / "jpeg").voxels, read(tmp_path / "plain").voxels, atol=1)

@@ -67,6 +67,11 @@ def test_a_brain_stack_does_not_displace_the_nasopharynx(tmp_path):
         ("t1", {"ContrastBolusAgent": "NONE"}, "T1"),
         ("t1 pre", {"ContrastBolusAgent": "Gd"}, "T1"),
         ("t1", {"ContrastBolusAgent": "Gd", "AcquisitionTime": "0900", "ContrastBolusStartTime": "0915"}, "T1"),
+        ("Ax T1 TSE +C pre-CCRT", {"ContrastBolusAgent": "Gd"}, "T1CE"),
+        ("Ax T1 pre-CCRT", {"ContrastBolusAgent": "Gd"}, "T1CE"),
+        ("T1_post-CCRT", {}, "T1"),
+        ("T1WI 压脂 增强".encode("gbk").decode("latin-1"), {}, "T1CE"),
+        ("T1 强化".encode().decode("latin-1"), {}, "T1CE"),
         ("t1_tra_SUB", {"ContrastBolusAgent": "Gd"}, None),
         ("T2 FS", {"RepetitionTime": None, "EchoTime": None}, "T2"),
     ],
@@ -171,3 +176,32 @@ def test_a_protocol_name_that_series_share_says_nothing_of_contrast(tmp_path):
 def test_a_patient_with_only_a_faulty_ct_is_refused_for_lack_of_mr(tmp_path):
     write_series(tmp_path, sequence="CT", ImageOrientationPatient=[0] * 6)
     assert "has no usable T1, T2 or T1CE MR series" in chosen(tmp_path)
+
+
+def test_tags_outrank_a_bare_pre_or_post(tmp_path):
+    add(tmp_path, 1, "T1", "T1 post")
+    add(tmp_path, 2, "T1CE", "T1 pre")
+    assert chosen(tmp_path) == {"T1": "1", "T1CE": "2"}
+    assert "named as without contrast" in case_in(tmp_path).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("description", "attributes"),
+    [("T1 non-contrast", {}), ("T1 +C", {"AcquisitionTime": "0900", "ContrastBolusStartTime": "0915"})],
+)
+def test_tags_against_an_explicit_marker_are_refused_with_the_way_out(tmp_path, description, attributes):
+    add(tmp_path, 1, "T2")
+    add(tmp_path, 2, "T1CE", description, **attributes)
+    assert "say which with --t1 2 or --t1ce 2" in chosen(tmp_path)
+    assert chosen(tmp_path, overrides={"T1CE": "2"}) == {"T2": "1", "T1CE": "2"}
+    assert chosen(tmp_path, known=("T2",)) == {"T2": "1"}
+
+
+def test_sequences_that_the_model_does_not_know_play_no_part(tmp_path):
+    for number, sequence in enumerate(["T1", "T1", "T2", "T1CE"], 1):
+        add(tmp_path, number, sequence, f"scan {number}")
+    assert "could equally be T1" in chosen(tmp_path)
+    case = case_in(tmp_path, known=("T2",))
+    assert (list(case.sequences), case.reference, case.notes) == (["T2"], "T2", ())
+    assert chosen(tmp_path, known=("T2",), reference="T1CE") == {"T2": "3", "T1CE": "4"}
+    assert "--t1ce was not used" in case_in(tmp_path, known=("T2",), overrides={"T1CE": "4"}).notes[0]
