@@ -31,7 +31,7 @@ class CohortArguments:
     reference: str | None
     rules: Path | None
     label: list[int] | None
-    roi: str | None
+    roi: list[str] | None
     skip_bad: bool
 
     def prepare(self, grid: "GridRecipe", folder: Path, progress: Progress) -> None:

@@ -20,19 +20,20 @@ LabelValues = Annotated[
     ),
 ]
 RoiName = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         "--roi",
         metavar="NAME",
-        help="The tumour's name in an RTSTRUCT or a SEG, or among several label files. By default GTVp and its like.",
+        help="The tumour's name among ROIs, segments or label files; by default GTVp and its like. Repeat it to join.",
         rich_help_panel=_PANEL,
     ),
 ]
 
 
-def label_choice(values: list[int] | None = None, roi: str | None = None) -> "LabelChoice":
+def label_choice(values: list[int] | None = None, roi: list[str] | None = None) -> "LabelChoice":
     from nasoseg.formats.labelled import LabelChoice
 
-    if roi is not None and not roi.strip():
+    names = tuple(dict.fromkeys(name.strip() for name in roi or ()))
+    if not all(names):
         raise typer.BadParameter("give the name of a ROI.", param_hint="--roi")
-    return LabelChoice(tuple(sorted(set(values or ()))), roi and roi.strip())
+    return LabelChoice(tuple(sorted(set(values or ()))), names)

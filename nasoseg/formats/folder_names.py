@@ -25,6 +25,11 @@ _COLLECTION = words(
     r"patients|cases|subjects|cohorts?|data|datasets?|inputs?|inbox|batch|tree|root|train(?:ing)?|test(?:ing)?|val"
     r"|raw|samples|segments|archive|downloads|site|hospital"
 )
+_WITHIN_A_PATIENT = re.compile(
+    r"(?<![a-z])(?:(?:pre|post|baseline)(?![a-z])|t[12](?!\d)"
+    r"|(?:follow ?up|fu|visit|ses|session|ser?|series|srs)(?![a-z]) ?\d*)"
+)
+_OTHER_COPY = words(r"dicom\w*|dcm|nifti|nii|copy|backup|dup\w*|ct|rt\w*|plan\w*|sim|reg|seg|pet|petct|cbct")
 _WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.I)
 
 
@@ -35,6 +40,19 @@ def is_part_of_export(name: str) -> bool:
     if _UID_OR_DATE.search(name) or sequence_in(name) or _SERIES.search(text):
         return True
     return bool(_PART.fullmatch(text)) and not text.replace(" ", "").isdigit()
+
+
+def patient_part(name: str) -> str:
+    """The name without what tells a patient's visits or series apart: "mr001" of "MR001_pre" and of "MR001_visit2"."""
+    return " ".join(_WITHIN_A_PATIENT.sub(" ", plain(name)).split())
+
+
+def serial_of(name: str) -> str:
+    """The number, date or single letter by which a folder such as "MR001" may be a patient's. Empty if it has none."""
+    text = patient_part(name)
+    if sequence_in(name) or _SERIES.search(text) or _OTHER_COPY.search(text):
+        return ""
+    return text if len(text) == 1 else "".join(filter(str.isdigit, text))
 
 
 def is_collection(name: str) -> bool:

@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from nasoseg.formats.folder_names import is_collection, is_part_of_export
+from nasoseg.formats.folder_names import is_collection, is_part_of_export, serial_of
+
+_SHORTEST_SERIAL = 3
+_DATE_DIGITS = 6
 
 
 class FolderTree:
@@ -21,12 +24,31 @@ class FolderTree:
                 self.exams_under[step] += 1
                 patients[step].add(patient)
                 branches[step.parent].add(step)
+        serials = {
+            folder: {serial_of(child.name) for child in children} - {""} for folder, children in branches.items()
+        }
+        parents_of_serial = Counter(serial for own in serials.values() for serial in own)
+
+        def holds_patients(folder: Path) -> bool:
+            if len(patients[folder] - {""}) > 1 or not all(is_part_of_export(one.name) for one in branches[folder]):
+                return True
+            if (
+                "" not in patients[folder]
+                or len(serials[folder]) < 2
+                or not set(discs).isdisjoint((folder, *folder.parents))
+            ):
+                return False
+            # No header tells, and MR001 or 20190512 may be a patient or a visit. Visits lie a level below patients.
+            if self.exams_under[folder] == self.exams_under[root] or is_collection(folder.name):
+                return True
+            # Each patient's visits are dated, or counted from the start again; patients are numbered throughout.
+            return all(
+                _SHORTEST_SERIAL <= len(one) < _DATE_DIGITS and parents_of_serial[one] == 1 for one in serials[folder]
+            )
+
         # Folders whose sub-folders are patients, even those that are named like a series or a study.
         self._cohorts = {
-            folder
-            for folder, children in branches.items()
-            if len(children) > 1
-            and (len(patients[folder] - {""}) > 1 or not all(is_part_of_export(child.name) for child in children))
+            folder for folder, children in branches.items() if len(children) > 1 and holds_patients(folder)
         }
 
     def above_export(self, folder: Path) -> Path:

@@ -11,7 +11,7 @@ from nasoseg.formats.label_nifti import grid_of
 from nasoseg.formats.label_values import values_held
 from nasoseg.formats.labelled import Images, LabelChoice, LabelFiles
 from nasoseg.formats.labels import place_label
-from nasoseg.formats.nifti import is_nifti
+from nasoseg.formats.nifti import is_nifti, read_header
 from nasoseg.formats.sources import CaseSource, where_is
 from nasoseg.geometry.boxes import box_between, box_voxels, enclosing, overlap
 from nasoseg.geometry.components import connected_regions
@@ -84,12 +84,14 @@ def _marks(name: str, choice: LabelChoice, source: CaseSource) -> Iterator[Volum
 def _parts(path: Path) -> list[LabelChoice]:
     """Every mark of a mask. A structure set also holds organs, so there it is the hint, the only ROI, or the tumour."""
     if is_nifti(path):
+        if segments := read_header(path).segments:
+            return [LabelChoice((), (segment.name,)) for segment in segments]
         return [LabelChoice((value,)) for value in sorted(values_held([path])[path])] or [LabelChoice()]
     from nasoseg.formats.dicom.structures import list_rois  # pydicom is slow to import
 
     names = [roi.name for roi in list_rois(path)]
     chosen = [name for name in names if len(names) == 1 or name.casefold().startswith("hint")]
-    return [LabelChoice((), name) for name in chosen] or [LabelChoice()]
+    return [LabelChoice((), (name,)) for name in chosen] or [LabelChoice()]
 
 
 def _roi_in_folder(name: str, source: CaseSource) -> Volume:
@@ -101,7 +103,7 @@ def _roi_in_folder(name: str, source: CaseSource) -> Volume:
             source.folder,
             f"holds no file or ROI called {name}; add it, or give --hint a box such as 210:290,180:250,14:22.",
         )
-    return place_label(LabelFiles(source.folder, search_dicom=True), Images.of(source), LabelChoice((), name))
+    return place_label(LabelFiles(source.folder, search_dicom=True), Images.of(source), LabelChoice((), (name,)))
 
 
 def _boxes_of_marks(mask: Volume, grid: Grid, where: str) -> list[Box]:

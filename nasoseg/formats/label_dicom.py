@@ -1,14 +1,14 @@
 """An RTSTRUCT or a SEG as a label: which ROI is this case's, and which series it was drawn on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.discovery import DicomFolder, discover
 from nasoseg.formats.dicom.spatial_registration import routes_between
 from nasoseg.formats.dicom.stack import ImageStack
-from nasoseg.formats.dicom.structures import Roi, choose_roi, count_referenced, list_rois, read_roi, stack_of
+from nasoseg.formats.dicom.structures import Roi, choose_roi, count_referenced, list_rois, place_roi, stack_of
 from nasoseg.formats.labelled import Images, LabelFiles, LeftOut, nearness
 from nasoseg.grid import Volume
 
@@ -19,12 +19,24 @@ class DrawnRoi:
     path: Path
     stack: ImageStack
     registrations: tuple[Path, ...] | None  # None if the folder was not looked through
+    name: str
 
 
-def read_dicom_label(files: LabelFiles, images: Images, name: str | None) -> DrawnRoi | None:
-    """None if the folder holds no RTSTRUCT or SEG."""
+def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) -> DrawnRoi | None:
+    """The ROIs called `names`, joined; with no name, the primary tumour. None if there is no RTSTRUCT or SEG."""
+    first, *others = (_read_one(files, images, name) for name in names or [""])
+    for other in others:
+        assert first and other, "all are looked for in the same files"
+        if not other.mask.grid.coincides_with(first.mask.grid):
+            raise UserError(other.path, f"{first.name} and {other.name} were drawn on different series; name one.")
+        mask = Volume(first.mask.voxels | other.mask.voxels, first.mask.grid)
+        first = replace(first, mask=mask, name=f"{first.name} + {other.name}")
+    return first
+
+
+def _read_one(files: LabelFiles, images: Images, name: str) -> DrawnRoi | None:
     own = [image for image in images.best_first if isinstance(image, ImageStack)]
-    roi = choose_roi(list_rois(files.named), name, files.named) if files.named else None
+    roi = choose_roi(list_rois(files.named, with_empty=True), name, files.named) if files.named else None
     # A listed file's folder may hold the whole cohort, too much to look through for every case.
     if roi and any(count_referenced(roi.images, stack) for stack in own):
         return _filled(roi, stack_of(roi, own), None)
@@ -37,20 +49,21 @@ def read_dicom_label(files: LabelFiles, images: Images, name: str | None) -> Dra
             if folder.problems:  # the damaged file may well be the label
                 raise folder.problems[0]
             return None
-        rois = _of_this_study([roi for path in paths for roi in list_rois(path)], own, stacks, folder, files.folder)
+        rois = [roi for path in paths for roi in list_rois(path, with_empty=True)]
+        rois = _of_this_study(rois, own, stacks, folder, files.folder)
         roi = choose_roi(rois, name, paths[0] if len(paths) == 1 else files.folder)
     return _filled(roi, stack_of(roi, stacks), folder.registrations)
 
 
 def _filled(roi: Roi, stack: ImageStack, registrations: tuple[Path, ...] | None) -> DrawnRoi:
-    filled = read_roi(roi, stack)
+    filled = place_roi(roi, stack)
     if filled.absent_contours:
         raise UserError(
             roi.path,
             f"{roi.name} is incomplete, as {filled.absent_contours} of its contours lie on slices that are absent "
             f"from {stack.where}; export the whole series again.",
         )
-    return DrawnRoi(filled.mask, roi.path, stack, registrations)
+    return DrawnRoi(filled.mask, roi.path, stack, registrations, roi.name)
 
 
 def _of_this_study(

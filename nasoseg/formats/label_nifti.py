@@ -4,37 +4,37 @@ import re
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nasoseg.errors import UserError
+from nasoseg.formats.itk_files import is_itk_file
 from nasoseg.formats.labelled import Images, LabelFiles
-from nasoseg.formats.light_nibabel import HeaderDataError, nib
+from nasoseg.formats.light_nibabel import HeaderDataError
 from nasoseg.formats.names import is_label_name, plain, sequence_in, words
-from nasoseg.formats.nifti import nifti_stem, read_header
+from nasoseg.formats.nifti import SUFFIX, _open, nifti_stem, read_header
+from nasoseg.formats.roi_names import is_other_structure, is_same_name
 from nasoseg.formats.sources import Source, where_is
 from nasoseg.geometry.orientation import reorient, reorient_grid
 from nasoseg.grid import Array, Grid, Volume
 
 _PRIMARY = words(r"gtv ?(?:p|nx|np|t)|primary")
-_NOT_THE_TUMOUR = words(
-    r"gtv ?(?:l?n|nd|nodal)|(?:lymph)?nodes?|ln|[cp]tv[a-z]*|oars?|(?:brain|body|head|skull|foreground)(?:mask)?"
-)
+_NUMBERED_ROI = re.compile(r"(.+)_ROI\d+(?:_(?:Tilt|Eq)_\d+)*")
 _SAME_WITHIN_VOXELS = 0.25
 
 
 def choose_nifti(files: LabelFiles, images: Images, roi: str | None) -> Path | None:
     """None if the label is, or may yet be found as, an RTSTRUCT or a SEG."""
-    candidates = [path for path in files.niftis if roi and is_called(path, roi)]
+    candidates = [path for path in files.niftis if roi and (is_called(path, roi) or holds_segment(path, roi))]
     if not candidates:
         candidates = [
             path
             for path in files.niftis
-            if is_label_name(path.name) and not _NOT_THE_TUMOUR.search(plain(path.name))
+            if is_label_name(path.name) and not is_other_structure(path.name) and not is_overlay(path)
             # Where a ROI is asked for by name, only a label with no name of its own can stand in.
             if not roi or not re.search("gtv", path.name, re.I)
         ]
+        candidates = [path for path in candidates if not may_be_overlay(path)] or candidates
         candidates = [path for path in candidates if _PRIMARY.search(plain(path.name))] or candidates
     on_reference = [path for path in candidates if _named_image(path, images) == images.reference]
     candidates = on_reference if on_reference or files.is_public else candidates
@@ -42,6 +42,23 @@ def choose_nifti(files: LabelFiles, images: Images, roi: str | None) -> Path | N
         names = ", ".join(str(path.relative_to(files.folder)) for path in candidates)
         raise UserError(files.folder, f"holds several labels ({names}); keep one, or name it with --roi.")
     return next(iter(candidates), None)
+
+
+def may_be_overlay(path: Path) -> bool:
+    return bool(_NUMBERED_ROI.fullmatch(nifti_stem(path)))
+
+
+def is_overlay(path: Path) -> bool:
+    """dcm2niix saves what was drawn over an image, such as a measuring line, under the image's name with _ROI1."""
+    match = _NUMBERED_ROI.fullmatch(nifti_stem(path))
+    return bool(match and any(path.with_name(match[1] + end).exists() for end in (".json", ".nii", ".nii.gz", ".nrrd")))
+
+
+def holds_segment(path: Path, name: str) -> bool:
+    try:
+        return is_itk_file(path) and any(is_same_name(segment.name, name) for segment in read_header(path).segments)
+    except UserError:  # said if it is chosen
+        return False
 
 
 def find_image_under(mask: Volume, path: Path, images: Images) -> tuple[Volume, Source]:
@@ -129,9 +146,9 @@ def _forms(image: Source) -> list[Grid]:
         grid = grid_of(image)
     except UserError:
         return []
-    if not isinstance(image, Path):
+    if not isinstance(image, Path) or is_itk_file(image):
         return [grid]
-    header: Any = nib.load(image).header
+    header = _open(image).header
     if not (header["sform_code"] and header["qform_code"]):
         return [grid]
     try:
@@ -151,5 +168,5 @@ def _named_image(path: Path, images: Images) -> Source | None:
 def is_called(path: Path, roi: str) -> bool:
     """Whether some words in a row of the file's name spell `roi`, ignoring case and separators."""
     parts = re.findall(r"[^\W_]+", nifti_stem(path).casefold())
-    wanted = "".join(re.findall(r"[^\W_]+", re.sub(r"\.nii(\.gz)?$", "", roi.casefold())))
+    wanted = "".join(re.findall(r"[^\W_]+", SUFFIX.sub("", roi.casefold())))
     return any("".join(parts[start:stop]) == wanted for stop in range(len(parts) + 1) for start in range(stop))

@@ -9,7 +9,9 @@ import numpy as np
 
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
-from nasoseg.formats.nifti import read_nifti
+from nasoseg.formats.itk_files import Segment, is_itk_file
+from nasoseg.formats.nifti import read_header, read_nifti
+from nasoseg.formats.roi_names import choose_name, is_other_structure
 from nasoseg.geometry.boxes import bounding_box
 from nasoseg.grid import Array, Volume
 
@@ -17,11 +19,19 @@ BINARY_VALUES = frozenset({1, 255})
 MAX_VALUES = 64
 
 _WHOLE_WITHIN = 0.01
+_SCALED_WITHIN = 0.4
 _SPLINE_OVERSHOOT = 0.35
 
 
-def read_tumour(path: Path, values: Sequence[int]) -> Volume:
-    """The voxels that hold one of `values` or, if none are given, the label's one non-zero value."""
+def read_tumour(path: Path, values: Sequence[int], names: Sequence[str] = ()) -> Volume:
+    """The segments called `names`, else the voxels that hold one of `values`, else what alone can be the tumour."""
+    return read_tumour_as(path, values, names)[0]
+
+
+def read_tumour_as(path: Path, values: Sequence[int], names: Sequence[str]) -> tuple[Volume, str]:
+    """With the segments or values that were taken; nothing if the file left no choice."""
+    if (names or not values) and (segments := _segments_of(path)):
+        return _read_segments(path, segments, names)
     label, present = _read_label(path)
     if not values and len(present) > 1:
         raise _several(path, present)
@@ -29,15 +39,36 @@ def read_tumour(path: Path, values: Sequence[int]) -> Volume:
     if box := bounding_box(label.voxels):
         for value in present.intersection(values or present):
             tumour[box] |= label.voxels[box] == value
-    return Volume(tumour, label.grid)
+    return Volume(tumour, label.grid), f"value {_listed(values)}" if values else ""
 
 
-def values_held(paths: Collection[Path]) -> dict[Path, frozenset[int]]:
+def _segments_of(path: Path) -> tuple[Segment, ...]:
+    return read_header(path).segments if is_itk_file(path) else ()
+
+
+def _read_segments(path: Path, segments: Sequence[Segment], names: Sequence[str]) -> tuple[Volume, str]:
+    layers = {layer: read_nifti(path, layer) for layer in {segment.layer for segment in segments}}
+    drawn = [segment.name for segment in segments if (layers[segment.layer].voxels == segment.value).any()]
+    empty = [segment.name for segment in segments if segment.name not in drawn]
+    if not names and len(segments) == 1 and not is_other_structure(segments[0].name):
+        names = [segments[0].name]
+    chosen = [choose_name(drawn, empty, name, path, "segment") for name in names or [""]]
+    if twice := [name for name in chosen if drawn.count(name) > 1]:
+        raise UserError(path, f"has several segments called {twice[0]}; rename all but one.")
+    grid = read_header(path).grid
+    tumour = np.zeros(grid.shape, bool)
+    for segment in segments:
+        if segment.name in chosen:
+            tumour |= layers[segment.layer].voxels == segment.value
+    return Volume(tumour, grid), " + ".join(chosen)
+
+
+def values_held(paths: Collection[Path], *, of_segments: bool = True) -> dict[Path, frozenset[int]]:
     """The non-zero values of each label. An unreadable one holds none; reading its tumour says what is wrong."""
 
     def values_in(path: Path) -> frozenset[int]:
         try:
-            return _read_label(path)[1]
+            return _read_label(path)[1] if of_segments or not _segments_of(path) else frozenset()
         except UserError:
             return frozenset()
 
@@ -47,7 +78,7 @@ def values_held(paths: Collection[Path]) -> dict[Path, frozenset[int]]:
 
 def check_values(paths: Collection[Path], values: Sequence[int], where: str | PathLike[str]) -> None:
     """Refuse what no label shows on its own: a case that holds only a 2 may hold only a node."""
-    held = values_held(paths)
+    held = values_held(paths, of_segments=bool(values))  # segments go by name, and each file numbers its own
     present = frozenset().union(*held.values())
     if not values:
         if any(len(own) > 1 for own in held.values()) or (len(present) > 1 and present != BINARY_VALUES):
@@ -73,8 +104,18 @@ def _read_label(path: Path) -> tuple[Volume, frozenset[int]]:
 
 def _whole_numbers(voxels: Array, path: Path) -> Array:
     drawn = voxels[voxels != 0]
-    if np.abs(drawn - np.rint(drawn)).max(initial=0) <= _WHOLE_WITHIN:
+    if not len(drawn):
+        return voxels
+    if drawn.min() == drawn.max() > 0 and drawn[0] < 1:  # such as a 1 that was divided by 255
+        return voxels > 0
+    error = np.abs(drawn - np.rint(drawn)).max()
+    if error <= _WHOLE_WITHIN:
         return np.rint(voxels)
+    # Storing in 8 bits with a scale factor moves each value a little, but leaves as many values as there were.
+    if error <= min(drawn.max() / 255, _SCALED_WITHIN):
+        values = np.unique(drawn)
+        if len(values) == len(set(np.rint(values)) - {0}):
+            return np.rint(voxels)
     # A binary mask whose border was interpolated.
     if drawn.min() > -_SPLINE_OVERSHOOT and 1 - _WHOLE_WITHIN <= drawn.max() < 1 + _SPLINE_OVERSHOOT:
         return voxels >= 0.5

@@ -10,6 +10,7 @@ from nasoseg.case import SequenceName
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
 from nasoseg.formats.sources import CaseSource, Source
+from nasoseg.grid import Volume
 
 
 class LeftOut(UserError):
@@ -18,10 +19,19 @@ class LeftOut(UserError):
 
 @dataclass(frozen=True)
 class LabelChoice:
-    """`values` are the voxel values that make up the tumour; `roi` names a ROI, or one of several label files."""
+    """`values` are the voxel values that make up the tumour; `roi` names the ROIs, segments or files to join."""
 
     values: tuple[int, ...] = ()
-    roi: str | None = None
+    roi: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Label:
+    """The tumour, and what it was read from: each file with the names of its ROIs or its values, if it has any."""
+
+    mask: Volume
+    origins: tuple[tuple[Path, str], ...]
+    lacks: tuple[str, ...] = ()  # those of `LabelChoice.roi` that this case does not have
 
 
 @dataclass(frozen=True)

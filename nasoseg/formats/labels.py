@@ -1,7 +1,11 @@
 """A case's label, from whatever it was drawn on to the reference scan."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -9,13 +13,26 @@ import numpy as np
 
 from nasoseg.case import Case
 from nasoseg.errors import UserError
+from nasoseg.formats.archives import shown
+from nasoseg.formats.dicom.file_header import may_be_dicom
 from nasoseg.formats.dicom.stack import ImageStack
-from nasoseg.formats.label_nifti import choose_nifti, find_image_under, grid_of, is_called, on_its_series
-from nasoseg.formats.label_values import check_values, read_tumour
-from nasoseg.formats.labelled import Images, LabelChoice, LabelFiles, LabelledSource, LeftOut, reworded
+from nasoseg.formats.label_nifti import (
+    choose_nifti,
+    find_image_under,
+    grid_of,
+    holds_segment,
+    is_called,
+    is_overlay,
+    may_be_overlay,
+    on_its_series,
+)
+from nasoseg.formats.label_values import check_values, read_tumour_as
+from nasoseg.formats.labelled import Images, Label, LabelChoice, LabelFiles, LabelledSource, LeftOut, reworded
 from nasoseg.formats.names import plain, words
 from nasoseg.formats.nifti import is_nifti, read_nifti
-from nasoseg.formats.sources import RefusedCase, Source, where_is
+from nasoseg.formats.roi_names import NoLabel
+from nasoseg.formats.sources import RefusedCase, Source, check_one_patient, where_is
+from nasoseg.formats.walk import files_under
 from nasoseg.geometry.matching.overlap import lies_within
 from nasoseg.geometry.resample import moved, resample_mask
 from nasoseg.grid import Grid, Volume
@@ -25,6 +42,9 @@ __all__ = ["LabelChoice", "LeftOut", "check_label_values", "load_label", "nifti_
 MAX_SHARE_OUTSIDE = 0.5
 
 _CT = words("p?ct|plan(?:ning)?ct")
+_OTHER_FORMAT = re.compile(
+    r"\.(?:hdr|img(?:\.gz)?|mnc|mg[hz]|gipl|vt[ki]|np[yz]|mat|h5|hdf5|stl|par|rec|tiff?|nii[._ ].+)$", re.I
+)
 
 
 def check_label_values(
@@ -35,32 +55,45 @@ def check_label_values(
     check_values(nifti_labels(cases, choice), choice.values, where)
 
 
+def check_names(lacked: Sequence[Sequence[str]], where: str | PathLike[str]) -> None:
+    """`lacked` is each case's `Label.lacks`. A patient may have no node, but a name that no case has is a mistake."""
+    if lacked and (names := [name for name in lacked[0] if all(name in lacks for lacks in lacked)]):
+        raise UserError(where, f"has no ROI, segment or label file called {names[0]}; check --roi.")
+
+
 def load_label(labelled: LabelledSource, case: Case, choice: LabelChoice) -> Volume:
     """The tumour as bool on the reference scan's grid; empty for a patient with no lesion. May raise `LeftOut`."""
+    label = label_on_reference(labelled, case, choice)
+    check_names([label.lacks], shown(label.origins[0][0]))
+    return label.mask
+
+
+def label_on_reference(labelled: LabelledSource, case: Case, choice: LabelChoice) -> Label:
+    """As `load_label`, for a case of a cohort: the caller has `check_names` to do."""
     loaded = {labelled.source.sequences[name]: scan.volume for name, scan in case.scans.items()}
-    placed = place_label(
+    placed = find_label(
         labelled.label, Images.of(labelled.source), choice, lambda image: loaded.get(image) or _read_image(image)
     )
-    label = resample_mask(placed, case.scans[case.reference].volume.grid)
-    if placed.voxels.any() and not label.voxels.any():
+    mask = resample_mask(placed.mask, case.scans[case.reference].volume.grid)
+    if placed.mask.voxels.any() and not mask.voxels.any():
         where = case.scans[case.reference].where
         raise UserError(where, "its label is too small to cover one voxel; check the label, or remove the case.")
-    return label
+    return replace(placed, mask=mask)
 
 
 def nifti_labels(cases: Sequence[tuple[LabelFiles, Images]], choice: LabelChoice) -> list[Path]:
     """The files to which `choice.values` apply."""
     paths = []
-    for files, images in cases:
+    for (files, images), name in product(cases, choice.roi or [""]):
         with suppress(UserError):  # placing that case's label says it
-            paths.append(None if files.is_public else _nifti_label(files, images, choice))
-    return [path for path in paths if path]
+            paths.append(None if files.is_public else _nifti_label(files, images, name))
+    return [path for path in dict.fromkeys(paths) if path]
 
 
-def _nifti_label(files: LabelFiles, images: Images, choice: LabelChoice) -> Path | None:
+def _nifti_label(files: LabelFiles, images: Images, name: str) -> Path | None:
     if files.named:
         return files.named if is_nifti(files.named) else None
-    return choose_nifti(files, images, None if files.is_public else choice.roi)
+    return choose_nifti(files, images, None if files.is_public else name)
 
 
 def _read_image(image: Source) -> Volume:
@@ -78,47 +111,117 @@ def place_label(
 
     Images are read only if the label was drawn on another than the reference.
     """
-    with reworded(leave_out=files.is_public):
-        path = _nifti_label(files, images, choice)
-        if files.is_public:
-            return _public_label(path, files, images)
-        drawn = None
-        is_stand_in = path and choice.roi and not files.named and not is_called(path, choice.roi)
-        if (files.search_dicom and (is_stand_in or not path)) or (files.named and not path):
-            from nasoseg.formats.label_dicom import read_dicom_label  # pydicom is slow to import
+    label = find_label(files, images, choice, read)
+    check_names([label.lacks], shown(label.origins[0][0]))
+    return label.mask
 
-            drawn = read_dicom_label(files, images, choice.roi)
-        image: Source
-        if drawn:
-            mask, path, image = drawn.mask, drawn.path, drawn.stack
-        elif path:
-            mask, image = find_image_under(read_tumour(path, choice.values), path, images)
-        else:
-            raise no_label(files)
-        if image != images.reference:
-            mask = _carried(mask, image, images.reference, drawn.registrations if drawn else None, files, read)
-        _check_overlap(mask, path, grid_of(images.reference), where_is(images.reference))
-        return mask
+
+def find_label(
+    files: LabelFiles, images: Images, choice: LabelChoice, read: Callable[[Source], Volume] = _read_image
+) -> Label:
+    """As `place_label`, for a case of a cohort: of several names it may lack all but one."""
+    parts, missing = [], {}
+    with reworded(leave_out=files.is_public):
+        for name in choice.roi or [""]:
+            try:
+                parts.append(_part(files, images, choice.values, name, read))
+            except NoLabel as error:
+                missing[name] = error
+        if not parts:
+            raise next(iter(missing.values()))
+    masks = [part.mask for part in parts]
+    if not all(mask.grid.coincides_with(masks[0].grid) for mask in masks):
+        masks = [resample_mask(mask, grid_of(images.reference)) for mask in masks]
+    joined = Volume(reduce(np.logical_or, (mask.voxels for mask in masks)), masks[0].grid)
+    return Label(joined, tuple(dict.fromkeys(part.origins[0] for part in parts)), tuple(missing))
+
+
+def _part(
+    files: LabelFiles, images: Images, values: Sequence[int], name: str, read: Callable[[Source], Volume]
+) -> Label:
+    path = _nifti_label(files, images, name)
+    if files.is_public:
+        return _public_label(path, files, images)
+    names, drawn = [name] if name else [], None
+    if path and name and is_called(path, name) and not holds_segment(path, name):
+        names, is_stand_in = [], False
+    else:
+        is_stand_in = bool(
+            path and not files.named and (not holds_segment(path, name) if name else may_be_overlay(path))
+        )
+    if (files.search_dicom and (is_stand_in or not path)) or (files.named and not path):
+        from nasoseg.formats.label_dicom import read_dicom_label  # pydicom is slow to import
+
+        drawn = read_dicom_label(files, images, names)
+    image: Source
+    if drawn:
+        mask, path, image, taken = drawn.mask, drawn.path, drawn.stack, drawn.name
+    elif path:
+        mask, taken = read_tumour_as(path, values, names)
+        mask, image = find_image_under(mask, path, images)
+    else:
+        raise no_label(files)
+    if image != images.reference:
+        mask = _carried(mask, image, images.reference, drawn.registrations if drawn else None, files, read)
+    _check_overlap(mask, path, grid_of(images.reference), where_is(images.reference))
+    return Label(mask, ((path, taken),))
 
 
 def no_label(files: LabelFiles) -> UserError:
     if files.others_are_labelled:
         return LeftOut(files.folder, "no label here is known to be this study's; if it has one, put it by its scans.")
-    names = ", ".join(path.name for path in files.niftis[:8])
-    return UserError(
+    way_out = "move the case out of the cohort"
+    if unread := [file.name for file in files_under(files.folder) if is_other_format(file)]:
+        way_out = f"save {unread[0]} as NIfTI, NRRD or MHA, if it is the label"
+    elif files.niftis:
+        way_out = f"name one of {', '.join(_named(path, files) for path in files.niftis[:8])} with --roi"
+    return NoLabel(
         files.folder,
         "has no label of the tumour (nasoseg's own unreviewed masks do not count); add label.nii.gz, an RTSTRUCT "
-        f"or a SEG, or {f'name one of {names} with --roi' if names else 'move the case out of the cohort'}.",
+        f"or a SEG, or {way_out}.",
     )
 
 
-def _public_label(path: Path | None, files: LabelFiles, images: Images) -> Volume:
+def is_other_format(path: Path) -> bool:
+    """Whether it looks like a scan or a label, in a format that is not read."""
+    return bool(_OTHER_FORMAT.search(path.name)) and not is_nifti(path) and not may_be_dicom(path)
+
+
+def described(label: Label, files: LabelFiles, images: Images) -> str:
+    """What the label was read from and, so that a wrong choice shows, what else lay there."""
+    used = " + ".join(_named(path, files) + (f" ({taken})" if taken else "") for path, taken in label.origins)
+    remarks = [used, *([] if label.mask.voxels.any() else ["empty, so no lesion"])]
+    remarks += [f"has no {name}" for name in label.lacks]
+    if not (files.named or files.is_public):
+        others = [path for path in _image_like(files, images) if path not in dict(label.origins)]
+        remarks += [f"not used: {', '.join(_named(path, files) for path in others)}"] if others else []
+    return "; ".join(remarks)
+
+
+def _image_like(files: LabelFiles, images: Images) -> list[Path]:
+    stacks = [image for image in images.best_first if isinstance(image, ImageStack)]
+    slices = {plane.path for stack in stacks for plane in stack.planes}
+    rest = [file for file in files_under(files.folder) if file not in slices and not is_nifti(file)]
+    found = [*files.niftis, *filter(is_other_format, rest)]
+    if dicom := list(filter(may_be_dicom, rest)):
+        from nasoseg.formats.dicom.headers import read_file_headers  # pydicom is slow to import
+
+        found += [header.path for header in read_file_headers(dicom) if header.modality in ("RTSTRUCT", "SEG")]
+    return found
+
+
+def _named(path: Path, files: LabelFiles) -> str:
+    name = path.relative_to(files.folder).as_posix() if path.is_relative_to(files.folder) else shown(path)
+    return f"{name} (dcm2niix's overlay)" if is_nifti(path) and is_overlay(path) else name
+
+
+def _public_label(path: Path | None, files: LabelFiles, images: Images) -> Label:
     if path is None:
         raise UserError(files.folder, "has no mask for its reference series.")
     label = read_nifti(path)
     if not label.voxels.any():
         raise UserError(path, "is empty, though every patient of this set has a tumour.")
-    return on_its_series(Volume(label.voxels > 0, label.grid), path, grid_of(images.reference))
+    return Label(on_its_series(Volume(label.voxels > 0, label.grid), path, grid_of(images.reference)), ((path, ""),))
 
 
 def _carried(
@@ -130,6 +233,7 @@ def _carried(
     read: Callable[[Source], Volume],
 ) -> Volume:
     """The mask follows the image that it was drawn on."""
+    check_one_patient([reference, image], "it carries the label, so use this patient's own")
     drawn_on, target = read(image), read(reference)
     if _is_ct(image):
         from nasoseg.formats.dicom.discovery import discover  # pydicom is slow to import
@@ -138,13 +242,9 @@ def _carried(
         if registrations is None:
             registrations = discover(files.folder).registrations
         link = link_frames(target, drawn_on, registrations, where_is(image))
-        if link.method == "mutual information":
-            _check_same_patient(image, reference)
         return moved(mask, np.linalg.inv(link.transform), target.grid.frame)
     from nasoseg.geometry.registration import align_sequence
 
-    if drawn_on.grid.frame != target.grid.frame:
-        _check_same_patient(image, reference)
     alignment = align_sequence(drawn_on, target)
     if alignment.verdict == "unmatched":
         raise UserError(
@@ -152,16 +252,6 @@ def _carried(
             f"carries the label but cannot be aligned with {where_is(reference)}; check that both show this patient.",
         )
     return moved(mask, alignment.transform, target.grid.frame)
-
-
-def _check_same_patient(image: Source, reference: Source) -> None:
-    """Any two heads register well enough."""
-    if len({one.patient for one in (image, reference) if isinstance(one, ImageStack) and one.patient}) > 1:
-        raise UserError(
-            where_is(image),
-            f"carries the label but has another patient ID than {where_is(reference)}; "
-            "use this patient's own label, or make the IDs agree.",
-        )
 
 
 def _is_ct(image: Source) -> bool:

@@ -1,6 +1,7 @@
 """Between one plane of a mask and polygons. A polygon is n×2 (row, column), with voxel centres at whole numbers."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from nasoseg.grid import Array
 # A voxel's sides, clockwise: top, right, bottom, left. The outline runs clockwise along each, to the corner given.
 _END_CORNER = np.array([(-0.5, 0.5), (0.5, 0.5), (0.5, -0.5), (-0.5, -0.5)])
 _RIGHT, _BOTTOM, _LEFT = 1, 2, 3
+_ROUNDING = 0.01
+# A hole may touch the outline around it. A contour that runs along it is a part of the same area, drawn again.
+_MOST_SHARED = 0.25
+_SAMPLES = 64
 
 
 def trace_polygons(plane: Array) -> list[Array]:
@@ -38,7 +43,70 @@ def trace_polygons(plane: Array) -> list[Array]:
 
 def fill_polygons(polygons: Sequence[Array], shape: tuple[int, int]) -> Array:
     """The voxels whose centres lie inside an odd number of polygons, which suits nested holes and keyholes alike."""
+    return _coverage(polygons, shape) % 2 == 1
+
+
+def fill_outlines(polygons: Sequence[Array], shape: tuple[int, int]) -> Array:
+    """As people mean their contours: one inside another is a hole in it, and those that cross or repeat are joined."""
+    coverage = _coverage(polygons, shape)
+    if coverage.max() <= 1:
+        return coverage > 0
+    polygons = sorted(polygons, key=_area, reverse=True)
+    areas = np.array(list(map(_area, polygons)))
+    bounds = np.array([[*polygon.min(axis=0), *-polygon.max(axis=0)] for polygon in polygons])
+    # Voxels by their flat index, so that many small contours cost no more than their own area.
+    regions = [_voxels_in(polygon, shape) for polygon in polygons]
+    depths, holders = np.zeros(len(polygons), int), []
+    for index, region in enumerate(regions):
+        may_hold = (bounds <= bounds[index] + _ROUNDING).all(axis=1) & (areas > areas[index] * (1 + _ROUNDING))
+        around = [other for other in np.flatnonzero(may_hold) if region <= regions[other]]
+        around = [other for other in around if _share_along(polygons[index], polygons[other]) < _MOST_SHARED]
+        depths[index] = depths[around].max(initial=-1) + 1
+        holders.append([other for other in around if depths[other] == depths[index] - 1])
     plane = np.zeros(shape, bool)
+    for index in reversed(range(len(polygons))):
+        for holder in holders[index]:
+            regions[holder] -= regions[index]
+        if not holders[index]:
+            plane.flat[list(regions[index])] = True
+    return plane
+
+
+def _area(polygon: Array) -> float:
+    rows, columns = polygon.T
+    return float(abs(rows @ np.roll(columns, 1) - columns @ np.roll(rows, 1)) / 2)
+
+
+def _share_along(polygon: Array, other: Array) -> float:
+    """How much of a polygon's outline runs along the other's."""
+    edges, other_edges = (np.roll(one, -1, axis=0) - one for one in (polygon, other))
+    distances = np.cumsum([0, *np.linalg.norm(edges, axis=1)])
+    samples = (np.arange(_SAMPLES) + 0.5) / _SAMPLES * distances[-1]
+    points = np.column_stack([np.interp(samples, distances, [*axis, axis[0]]) for axis in polygon.T])
+    offsets = points[:, None] - other
+    along = np.clip((offsets * other_edges).sum(axis=2) / np.maximum((other_edges**2).sum(axis=1), 1e-12), 0, 1)
+    return float((np.linalg.norm(offsets - along[..., None] * other_edges, axis=2).min(axis=1) < _ROUNDING).mean())
+
+
+def _voxels_in(polygon: Array, shape: tuple[int, int]) -> set[int]:
+    rows, starts, stops = _runs([polygon], shape)
+    return set(chain.from_iterable(map(range, rows * shape[1] + starts, rows * shape[1] + stops)))
+
+
+def _coverage(polygons: Sequence[Array], shape: tuple[int, int]) -> Array:
+    """How many of the polygons hold each voxel's centre."""
+    plane = np.zeros((shape[0], shape[1] + 1), np.int16)
+    rows, starts, stops = _runs(polygons, shape)
+    if len(rows):
+        np.add.at(plane, (rows, starts), 1)
+        np.add.at(plane, (rows, stops), -1)
+        drawn = plane[rows.min() : rows.max() + 1, starts.min() : stops.max() + 1]
+        np.cumsum(drawn, axis=1, out=drawn)
+    return plane[:, :-1]
+
+
+def _runs(polygons: Sequence[Array], shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """The row, first column and stop of each run of voxels within a polygon."""
     starts = np.concatenate(polygons)
     ends = np.concatenate([np.roll(polygon, -1, axis=0) for polygon in polygons])
     # Both banks of a keyhole's channel must round alike, so each edge is taken from its upper end.
@@ -47,17 +115,11 @@ def fill_polygons(polygons: Sequence[Array], shape: tuple[int, int]) -> Array:
     first_row, stop_row = (np.clip(np.ceil(end[:, 0]), 0, shape[0]).astype(int) for end in (upper, lower))
     counts = stop_row - first_row
     edge = np.repeat(np.arange(len(counts)), counts)
-    if not len(edge):
-        return plane
     row = np.arange(len(edge)) + (stop_row - np.cumsum(counts))[edge]
     rise, run = (lower - upper)[edge].T
     column = np.clip(np.ceil(upper[edge, 1] + (row - upper[edge, 0]) * run / rise), 0, shape[1]).astype(int)
-
-    top, left = row.min(), column.min()
-    crossings = np.zeros((row.max() + 1 - top, column.max() + 1 - left), bool)
-    np.logical_xor.at(crossings, (row - top, column - left), True)
-    plane[top : row.max() + 1, left : column.max()] = np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
-    return plane
+    order = np.lexsort((column, row, np.repeat(np.arange(len(polygons)), list(map(len, polygons)))[edge]))
+    return row[order[::2]], column[order[::2]], column[order[1::2]]
 
 
 def _outlines(walls: Array) -> list[tuple[Array, Array]]:

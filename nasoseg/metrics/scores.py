@@ -7,7 +7,7 @@ from math import isnan, nan
 
 import numpy as np
 
-from nasoseg.grid import Volume
+from nasoseg.grid import Grid, Volume
 from nasoseg.metrics.overlap import auc, count_overlap
 from nasoseg.metrics.surface import added_path_mm, compare_surfaces, no_agreement
 
@@ -68,17 +68,29 @@ def score_absent(truth: Volume) -> Scores:
     empty = score(Volume(np.zeros(truth.grid.shape, bool), truth.grid), truth)
     if not empty.truth_ml:
         empty = replace(empty, rvd=nan, mean_pixel_accuracy=nan, added_path_length_mm=nan)
-    worst = no_agreement(truth.grid)
+    return _missed(empty, truth.grid)
+
+
+def score_unseen(grid: Grid | None) -> Scores:
+    """A complete miss of a tumour whose outline is not known, in a field of view like `grid`'s."""
+    unknown = replace(
+        Scores(*[nan] * len(METRICS)), rvd=1.0, sensitivity=0.0, ppv=0.0, mean_pixel_accuracy=0.5, auc=0.5
+    )
+    return _missed(unknown, grid)
+
+
+def _missed(scores: Scores, grid: Grid | None) -> Scores:
+    worst_mm = no_agreement(grid).hausdorff_mm if grid else nan
     return replace(
-        empty,
+        scores,
         dice=0.0,
         iou=0.0,
         voe=1.0,
         specificity=nan,
-        hausdorff_mm=worst.hausdorff_mm,
-        hd95_mm=worst.hd95_mm,
-        mean_surface_distance_mm=worst.mean_distance_mm,
-        surface_dice_2mm=worst.dice,
+        hausdorff_mm=worst_mm,
+        hd95_mm=worst_mm,
+        mean_surface_distance_mm=worst_mm,
+        surface_dice_2mm=0.0,
         predicted_ml=nan,
     )
 

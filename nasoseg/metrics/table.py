@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-from nasoseg.atomic import whole_file
+from nasoseg.atomic import begins_with, check_target, whole_file
 from nasoseg.metrics.scores import METRICS, Scores, summarise
 
 # Two tables, so that each fits 80 columns: a heading, the metric and its decimals.
@@ -42,6 +42,7 @@ class CaseScores:
     scores: Scores | None
     auc_of: Literal["probability", "mask", ""] = ""
     note: str = ""
+    label: str = ""  # what the truth was read from
 
 
 def summary_rows(cases: Sequence[CaseScores]) -> list[CaseScores]:
@@ -81,6 +82,10 @@ def _cases(count: int) -> str:
     return f"{count} case{'s' * (count != 1)}"
 
 
+def check_scores_csv(path: Path, inputs: Sequence[Path | None], *, overwrite: bool) -> None:
+    check_target(path, begins_with("case,status,dice,iou,".encode("utf-8-sig")), overwrite=overwrite, inputs=inputs)
+
+
 def write_scores_csv(path: Path, cases: Sequence[CaseScores]) -> None:
     """A row for each case and for each statistic. An undefined value is an empty cell."""
     with (
@@ -88,11 +93,13 @@ def write_scores_csv(path: Path, cases: Sequence[CaseScores]) -> None:
         staged.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(["case", "status", *METRICS, "auc_of", "note"])
+        writer.writerow(["case", "status", *METRICS, "auc_of", "note", "label"])
         for case in (*cases, *summary_rows(cases)):
             values = astuple(case.scores) if case.scores else [float("nan")] * len(METRICS)
             cells = ["" if isnan(value) else round(value, 6) for value in values]
-            writer.writerow([as_text(case.name), case.status, *cells, case.auc_of, as_text(case.note)])
+            writer.writerow(
+                [as_text(case.name), case.status, *cells, case.auc_of, *map(as_text, (case.note, case.label))]
+            )
 
 
 def as_text(cell: str) -> str:

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from nasoseg.atomic import check_writable, whole_file
+from nasoseg.atomic import check_target, check_writable, whole_file
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown, unpacked
 from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.pixels import read_stack
 from nasoseg.formats.dicom.stack import ImageStack
-from nasoseg.formats.dicom.structures import Roi, list_rois, read_roi, stack_of
+from nasoseg.formats.dicom.structures import Roi, list_rois, place_roi, stack_of
 from nasoseg.formats.folder_names import safe_name
-from nasoseg.formats.nifti import Mark, write_nifti
+from nasoseg.formats.nifti import Mark, read_header, write_nifti
 from nasoseg.formats.walk import common_folder
 from nasoseg.threads import thread_count
 
 _MOST_THREADS = 4
+_ROI_INFIX = "_roi_"
 _DESCRIPTION_LETTERS = 36  # leaves room for a ROI's name within 255 bytes, in any script
 
 
@@ -52,8 +53,8 @@ def convert_folder(source: Path, output: Path, *, overwrite: bool = False) -> It
                 else:
                     jobs.append(found)
         paths = _paths(jobs, root, output)
-        if not overwrite and (taken := next(filter(Path.exists, paths), None)):
-            raise UserError(taken, "exists already; replace it with --overwrite, or give -o another folder.")
+        for path in paths:
+            check_target(path, _is_converted, overwrite=overwrite)
         check_writable(output)
 
         with ThreadPoolExecutor(min(thread_count(), _MOST_THREADS)) as pool:
@@ -62,6 +63,15 @@ def convert_folder(source: Path, output: Path, *, overwrite: bool = False) -> It
                     yield from events
             finally:
                 pool.shutdown(cancel_futures=True)
+
+
+def _is_converted(path: Path) -> bool:
+    """An editor that saves a mask drops its series, so a corrected one is the user's."""
+    try:
+        header = read_header(path)
+    except UserError:
+        return False
+    return bool(header.series_digest or (header.grid.frame and _ROI_INFIX not in path.name))
 
 
 def _write(job: tuple[ImageStack, Roi | None], path: Path) -> list[Written | Remark]:
@@ -74,13 +84,17 @@ def _write(job: tuple[ImageStack, Roi | None], path: Path) -> list[Written | Rem
 
 def _placed_rois(file: Path, stacks: Sequence[ImageStack]) -> Iterator[tuple[ImageStack, Roi] | Remark]:
     try:
-        rois = list_rois(file)
+        rois = list_rois(file, with_empty=True)
     except UserError as error:
         yield Remark(str(error), is_failure=True)
         return
     if not rois:
         yield Remark(f"{shown(file)}: holds no ROI with a closed contour.")
-    for roi in rois:
+    if empty := [roi for roi in rois if not (roi.contours or roi.fault)]:
+        yield Remark(
+            f"{shown(file)}: nothing is drawn in {', '.join(roi.name for roi in empty)}, so no mask is written."
+        )
+    for roi in (roi for roi in rois if roi not in empty):
         try:
             yield stack_of(roi, stacks), roi
         except UserError as error:
@@ -90,7 +104,8 @@ def _placed_rois(file: Path, stacks: Sequence[ImageStack]) -> Iterator[tuple[Ima
 def _write_volume(path: Path, stack: ImageStack) -> Iterator[Written | Remark]:
     volume = read_stack(stack)
     with whole_file(path) as staged:
-        write_nifti(staged, volume, mark=Mark.PHANTOM if stack.acquisition.manufacturer == Mark.PHANTOM else None)
+        mark = Mark.PHANTOM if stack.acquisition.manufacturer == Mark.PHANTOM else None
+        write_nifti(staged, volume, mark=mark, series_uid=stack.series_uid)
     yield Written(path)
     if not stack.is_regular:
         yield Remark(f"{stack.where}: has {stack.irregularity}, so it was resampled to a regular grid.")
@@ -99,10 +114,12 @@ def _write_volume(path: Path, stack: ImageStack) -> Iterator[Written | Remark]:
 def _write_roi(path: Path, roi: Roi, stack: ImageStack) -> Iterator[Written | Remark]:
     if stack.fault:
         raise UserError(shown(roi.path), f"{roi.name} lies on {stack.where}, which cannot be read; mend that first.")
-    filled = read_roi(roi, stack)
+    filled = place_roi(roi, stack)
     with whole_file(path) as staged:
         write_nifti(staged, filled.mask, mark=roi.mark, series_uid=stack.series_uid)
     yield Written(path)
+    if filled.is_resampled:
+        yield Remark(f"{path}: {roi.name} lies on planes of its own, so it was resampled onto {stack.where}.")
     if filled.absent_contours:
         yield Remark(
             f"{path}: is incomplete, as {filled.absent_contours} of {roi.name}'s {len(roi.contours)} contours lie on "
@@ -126,7 +143,7 @@ def _paths(jobs: Sequence[tuple[ImageStack, Roi | None]], root: Path, output: Pa
     for stack, roi in jobs:
         folder = folders[stack.patient, stack.study_uid]
         if roi:
-            stem = _unused(folder, f"{stems[stack].name}_roi_{_safe(roi.name)}", taken)
+            stem = _unused(folder, f"{stems[stack].name}{_ROI_INFIX}{_safe(roi.name)}", taken)
         else:
             description = _safe(stack.description[:_DESCRIPTION_LETTERS] or stack.modality)
             stem = stems[stack] = _unused(folder, f"{stack.label}_{description}", taken)

@@ -14,15 +14,16 @@ from nasoseg.formats.grouping import grouped
 from nasoseg.formats.label_nifti import find_image_under, grid_of
 from nasoseg.formats.label_values import BINARY_VALUES, check_values, read_tumour, values_held
 from nasoseg.formats.labelled import LabelChoice, LeftOut, reworded
-from nasoseg.formats.labels import nifti_labels, place_label
+from nasoseg.formats.labels import check_names, described, find_label, nifti_labels
 from nasoseg.formats.layouts.listed import is_own_output
 from nasoseg.formats.nifti import is_nifti, read_header, read_nifti
+from nasoseg.formats.roi_names import NoLabel
 from nasoseg.formats.sources import RefusedCase, SequenceChoice, Source, where_is
 from nasoseg.formats.walk import files_under
 from nasoseg.geometry.matching.overlap import overlaps
 from nasoseg.geometry.resample import resample_mask
 from nasoseg.grid import Grid, Volume, check_grid
-from nasoseg.metrics.scores import score, score_absent
+from nasoseg.metrics.scores import score, score_absent, score_unseen
 from nasoseg.metrics.table import CaseScores
 from nasoseg.pipeline.mask_files import MaskFile, find_masks, mask_at, name_key
 from nasoseg.pipeline.truth import Truth, open_truth
@@ -47,6 +48,13 @@ class _Prediction:
     image: Source  # that it lies on
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    case: CaseScores
+    grid: Grid | None = None  # that it was scored on
+    lacks: tuple[str, ...] = ()
+
+
 def evaluate(
     predicted: Path,
     truth: Path,
@@ -57,21 +65,23 @@ def evaluate(
     progress: Progress = silent,
 ) -> Evaluation:
     """A row for each case of `truth`; for only its own case if `predicted` is one mask or one case's folder."""
+    notes: list[str] = []
     with reworded(), unpacked(predicted) as root:
         masks = _find_predictions(root)
-        with open_truth(truth, labels, sequences, series) as truths:
+        with open_truth(truth, labels, sequences, series, notes.append) as truths:
             is_one_case = len(masks) == 1 and root.resolve().name in (masks[0].path.resolve().name, masks[0].name)
             pairs = _paired(masks, truths, predicted, truth, is_one_case=is_one_case)
             true_files = nifti_labels([(case.label, case.images) for case in truths if isinstance(case, Truth)], labels)
             check_values(true_files, labels.values, truth)
             values = _predicted_values([mask.path for _, mask in pairs if mask], labels.values, predicted)
-            cases = []
+            outcomes = []
             with ThreadPoolExecutor(min(_MAX_THREADS, thread_count())) as pool:
-                for case in pool.map(lambda pair: _scored(pair[0], pair[1], labels, values), pairs):
-                    cases.append(case)
-                    progress("Scoring", len(cases) / len(pairs))
+                for outcome in pool.map(lambda pair: _scored(pair[0], pair[1], labels, values), pairs):
+                    outcomes.append(outcome)
+                    progress("Scoring", len(outcomes) / len(pairs))
+            check_names([outcome.lacks for outcome in outcomes if outcome.grid], truth)
+            cases = _with_failures_as_misses(outcomes)
             paired = {mask for _, mask in pairs}
-            notes = []
             if spare := [mask.name for mask in masks if mask not in paired]:
                 notes.append(f"Not scored, as {truth} has no such case: {_some(spare)}.")
             if any(map(is_own_output, true_files)):
@@ -124,32 +134,50 @@ def _predicted_values(paths: list[Path], values: tuple[int, ...], where: Path) -
 
 def _scored(
     truth: Truth | RefusedCase, file: MaskFile | None, labels: LabelChoice, values: tuple[int, ...]
-) -> CaseScores:
+) -> _Outcome:
     if isinstance(truth, RefusedCase):
-        return _unscored(truth.name, truth.error)
+        return _unscored(truth.name, truth.error, file)
+    prediction, note = None, ""
     try:
         with reworded():
             try:
                 prediction = _read_prediction(file, truth, values)
             except UserError as error:
-                outline = place_label(truth.label, truth.images, labels)
-                outline = resample_mask(outline, _covering(grid_of(truth.images.reference), outline, truth.name))
                 note = f"{shown(error.where)}: {error.problem}"
-                return CaseScores(truth.name, "no prediction", score_absent(outline), note=note)
-            outline = place_label(truth.label, replace(truth.images, reference=prediction.image), labels)
-            grid = _covering(prediction.mask.grid, outline, truth.name)
+            images = replace(truth.images, reference=prediction.image) if prediction else truth.images
+            label = find_label(truth.label, images, labels)
+            grid = _covering(prediction.mask.grid if prediction else grid_of(images.reference), label.mask, truth.name)
+            outline, origin = resample_mask(label.mask, grid), described(label, truth.label, truth.images)
     except UserError as error:
-        return _unscored(truth.name, error)
+        return _unscored(truth.name, error, file)
+    if not prediction:
+        return _Outcome(
+            CaseScores(truth.name, "no prediction", score_absent(outline), "", note, origin), grid, label.lacks
+        )
     probability = prediction.probability and _padded(prediction.probability, grid)
-    scores = score(_padded(prediction.mask, grid), resample_mask(outline, grid), probability)
-    note = ""
+    scores = score(_padded(prediction.mask, grid), outline, probability)
     if file and file.probability and not probability:
         note = f"{shown(file.probability)}: is damaged or not on the mask's grid, so the AUC is that of the mask."
-    return CaseScores(truth.name, "ok", scores, auc_of="probability" if probability else "mask", note=note)
+    case = CaseScores(truth.name, "ok", scores, "probability" if probability else "mask", note, origin)
+    return _Outcome(case, grid, label.lacks)
 
 
-def _unscored(name: str, error: UserError) -> CaseScores:
-    return CaseScores(name, "left out" if isinstance(error, LeftOut) else "no truth", None, note=str(error))
+def _unscored(name: str, error: UserError, file: MaskFile | None) -> _Outcome:
+    if isinstance(error, LeftOut):
+        return _Outcome(CaseScores(name, "left out", None, note=str(error)))
+    # What made segmenting fail, such as a damaged scan, mostly keeps the truth from being read too.
+    has_failed = file and file.problem and not isinstance(error, NoLabel)
+    return _Outcome(CaseScores(name, "no prediction" if has_failed else "no truth", None, note=str(error)))
+
+
+def _with_failures_as_misses(outcomes: Sequence[_Outcome]) -> list[CaseScores]:
+    """A failure whose truth cannot be read is a miss all the same, in the largest field of view of the others."""
+    grids = [outcome.grid for outcome in outcomes if outcome.grid]
+    miss = score_unseen(max(grids, key=lambda grid: np.linalg.norm(grid.extent_mm), default=None))
+    cases = (outcome.case for outcome in outcomes)
+    return [
+        replace(case, scores=miss) if case.status == "no prediction" and not case.scores else case for case in cases
+    ]
 
 
 def _read_prediction(file: MaskFile | None, truth: Truth, values: tuple[int, ...]) -> _Prediction:

@@ -56,7 +56,9 @@ def holds_scans(files: Sequence[Path], root: Path) -> bool:
     if any(file.parent != root for file in scans) or (scans and any(map(_is_label, files))):
         return True
     others = (
-        file for file in files if not is_nifti(file) and not (file.parent in results and file.name == RTSTRUCT_FILE)
+        file
+        for file in files
+        if not is_nifti(file) and not (file.parent in results and Path(RTSTRUCT_FILE).stem in file.name)
     )
     return any(file.name == "dataset.json" or file.suffix.lower() == ".zip" or may_be_dicom(file) for file in others)
 

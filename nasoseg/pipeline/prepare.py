@@ -10,8 +10,9 @@ from PIL import Image
 from nasoseg.errors import UserError
 from nasoseg.formats.cases import load_case
 from nasoseg.formats.cohort import LabelChoice, LabelledSource, LeftOut, open_cohort
-from nasoseg.formats.labelled import reworded
-from nasoseg.formats.labels import check_label_values, load_label
+from nasoseg.formats.grouping import grouped
+from nasoseg.formats.labelled import Images, reworded
+from nasoseg.formats.labels import check_label_values, check_names, described, label_on_reference
 from nasoseg.formats.sources import RefusedCase, SequenceChoice
 from nasoseg.geometry.resample import resample
 from nasoseg.pipeline.align import align_case
@@ -36,6 +37,15 @@ class CohortOptions:
     keep_originals: bool = False
 
 
+@dataclass(frozen=True)
+class _Ready:
+    name: str
+    entry: CacheEntry
+    tile: Image.Image
+    label: str  # what it was read from
+    lacks: tuple[str, ...]
+
+
 def contact_sheet_beside(folder: Path) -> Path:
     """It shows patients and their folders' names, so it stays out of a folder that may be passed on."""
     folder = folder.resolve()
@@ -53,13 +63,13 @@ def prepare_cohort(
 ) -> list[CacheEntry]:
     """Fill `folder` with the cache. Every case is checked, and each problem told, before any of them stops the work."""
     folder.mkdir(exist_ok=True)
-    entries, tiles, problems = [], [], []
-    with open_cohort(data, options.sequences) as cohort:
+    ready, problems = [], []
+    with open_cohort(data, options.sequences, tell) as cohort:
         check_label_values(cohort, options.label, data)
         keys = dict.fromkeys(case.patient for case in cohort if isinstance(case, LabelledSource))
         patients = {key: number for number, key in enumerate(keys)}
 
-        def attempt(number: int, case: LabelledSource | RefusedCase) -> tuple[CacheEntry, Image.Image] | UserError:
+        def attempt(number: int, case: LabelledSource | RefusedCase) -> _Ready | UserError:
             if isinstance(case, RefusedCase):
                 return case.error
             try:
@@ -73,16 +83,29 @@ def prepare_cohort(
                 if isinstance(outcome, UserError):
                     problems.append(outcome)
                 else:
-                    entries.append(outcome[0])
-                    tiles.append(outcome[1])
+                    ready.append(outcome)
                 progress("Checking cases", done / len(cohort))
 
     _report(problems, len(cohort), data, options.skip_bad, tell)
+    check_names([case.lacks for case in ready], data)
+    entries = [case.entry for case in ready]
     if not any(entry.tumour_ml for entry in entries):
         raise UserError(data, "has no usable case with a tumour in its label; check the labels, --label and --roi.")
     cache.write_index(folder, grid, entries)
-    write_contact_sheet(sheet, tiles)
-    tell(f"{len(entries)} of {len(cohort)} cases are ready. See that each label lies on its tumour in {sheet}")
+    sheet = write_contact_sheet(sheet, [case.tile for case in ready])
+    for case in ready:
+        tell(f"{case.name}: {case.entry.tumour_ml:.1f} ml from {case.label}")
+    by_patient = grouped(ready, lambda case: case.entry.patient)
+    for cases in by_patient:
+        if len(cases) > 1:
+            names = ", ".join(case.name for case in cases)
+            tell(
+                f"Taken for one patient: {names}. If they are several, list them in a CSV file with a column 'patient'."
+            )
+    tell(
+        f"{len(entries)} of {len(cohort)} cases are ready, of {len(by_patient)} patient{'s' * (len(by_patient) != 1)}. "
+        f"See that each label lies on its tumour in {sheet}"
+    )
     return entries
 
 
@@ -101,9 +124,10 @@ def _report(problems: list[UserError], total: int, data: Path, skip_bad: bool, t
 
 def _prepare_case(
     labelled: LabelledSource, number: int, patient: int, recipe: GridRecipe, folder: Path, options: CohortOptions
-) -> tuple[CacheEntry, Image.Image]:
+) -> _Ready:
     case = load_case(labelled.source)
-    reference, label = case.scans[case.reference].volume, load_label(labelled, case, options.label)
+    found = label_on_reference(labelled, case, options.label)
+    reference, label = case.scans[case.reference].volume, found.mask
     grid = working_grid(reference.grid, recipe)
     prepared = PreparedCase(working_image(align_case(case).volumes, grid), resample(label, grid).voxels)
     if options.keep_originals:
@@ -118,4 +142,5 @@ def _prepare_case(
         fat_suppressed_t2=labelled.source.fat_suppressed_t2,
         checksum=cache.write_case(folder, number, prepared),
     )
-    return entry, draw_tile(case.name, reference, label)
+    origin = described(found, labelled.label, Images.of(labelled.source))
+    return _Ready(case.name, entry, draw_tile(case.name, reference, label), origin, found.lacks)

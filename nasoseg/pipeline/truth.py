@@ -1,6 +1,6 @@
 """The true outlines that `evaluate` scores against."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ class Truth:
 
 @contextmanager
 def open_truth(
-    path: Path, labels: LabelChoice, sequences: SequenceChoice, series: Path | None
+    path: Path, labels: LabelChoice, sequences: SequenceChoice, series: Path | None, tell: Callable[[str], None]
 ) -> Iterator[list[Truth | RefusedCase]]:
     """`series` is where the images of a lone RTSTRUCT or SEG lie, if not in its own folder."""
     with ExitStack() as temporary:
@@ -40,7 +40,7 @@ def open_truth(
         elif is_case_list(root) or (root.is_dir() and holds_scans(files, root)):
             yield [
                 case if isinstance(case, RefusedCase) else Truth(case.source.name, case.label, Images.of(case.source))
-                for case in temporary.enter_context(open_cohort(root, sequences))
+                for case in temporary.enter_context(open_cohort(root, sequences, tell))
             ]
         elif masks := find_masks(files) if root.is_dir() else [mask_at(file) for file in files]:
             yield [_of_mask(mask) for mask in masks]
@@ -58,7 +58,8 @@ def _of_structures(path: Path, folder: Path, labels: LabelChoice) -> Truth:
     from nasoseg.formats.dicom.discovery import discover  # pydicom is slow to import
     from nasoseg.formats.dicom.structures import choose_roi, list_rois, stack_of
 
-    roi = choose_roi(list_rois(path), labels.roi, path)
+    rois = list_rois(path, with_empty=True)
+    roi, *_ = [choose_roi(rois, name, path) for name in labels.roi or [""]]
     stacks = discover(folder).stacks
     if not stacks:
         raise UserError(folder, f"holds no MR or CT for {path.name} to lie on; name their folder with --series.")

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from nasoseg.batch.inputs import open_inputs
 from nasoseg.errors import UserError
 from nasoseg.formats.cases import load_case
 from nasoseg.formats.cohort import LeftOut, open_cohort
 from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.roi import Algorithm
 from nasoseg.formats.nifti import Mark
+from nasoseg.formats.sources import SequenceChoice
 from nasoseg.grid import Volume
 from nasoseg.pipeline.export import Structure, write_structures
 from sample_data.generator.dicom import mr_header, write_series
@@ -174,6 +176,7 @@ CLEAN = (
         "T2 and label files, 2024\n\n" + CLEAN.replace(",", "\t").replace("\n", "\n\t\t\t\n"),
         "sep=;\n" + CLEAN.replace(",,", ",NA,").replace(",", " ; ").replace(" ", "\xa0"),
         CLEAN.replace("case,T2,T1CE,label", "Case ID,t2_path,CE-T1WI,Mask,GTV volume (ml)"),
+        CLEAN.replace("T1CE,label", "CE,label,note").replace("gz\n", 'gz,"seen twice,\nsmall"\n'),
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(listed, text):
@@ -202,7 +205,12 @@ def test_each_faulty_row_is_named_by_its_line(listed):
         ("T2,label\n", "lists no case"),
         ("T2,t2w,label\n", "both mean T2"),
         (CLEAN + ",,,,x", "more"),
+        (CLEAN.replace("ü1", '"ü1'), "line 2: opens a quote"),
+        (CLEAN.replace("label", "label,note").replace("gz\n", 'gz,"5 mm\n'), "line 2: opens a quote"),
+        (CLEAN.replace("label", 'label,"note'), "line 1: opens a quote"),
+        (CLEAN.replace("ü1", '"ü1') + "x,y,z\n" * 30_000, "line 2: opens a quote"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_an_unclear_list_is_refused(listed, text, cause):
     with pytest.raises(UserError, match=cause):
@@ -263,3 +271,78 @@ def test_the_public_label_is_the_reference_series_own_mask(tmp_path):
     assert len(set(patients(tmp_path).values())) == 2
     for label in (read_cohort(tmp_path)["002"], read_cohort(tmp_path, reference="T2")["001"]):
         assert np.array_equal(label.voxels, lesion(public_grid("T2")))
+
+
+@pytest.mark.parametrize(
+    ("folders", "count"),
+    [
+        ("MR001 MR002 MR003", 3),
+        ("20190512 20190603", 2),
+        ("A B", 2),
+        ("north/MR001 north/MR002 south/MR003 south/MR004", 4),
+        ("MR001/20190512 MR001/20200101 MR002/20190603", 2),
+        ("p1/MR001 p1/MR002 p2/MR001 p2/MR002", 2),
+        ("MR001_pre MR001_post MR002_pre", 2),
+        ("NPC_pre_01 NPC_pre_02", 2),
+        ("visit1 visit2", 1),
+    ],
+)
+def test_structure_tells_patients_from_visits(tmp_path, folders, count):
+    for folder in folders.split():
+        nifti_case(tmp_path / "npc" / folder)
+    keys = patients(tmp_path / "npc")
+    assert (len(keys), len(set(keys.values()))) == (len(folders.split()), count)
+
+
+def test_a_patient_in_another_format_is_not_taken_for_a_copy_or_passed_over(tmp_path):
+    dicom_case(tmp_path / "npc/MR001", "A", "1.2.3")
+    nifti_case(tmp_path / "npc/MR002")
+    (tmp_path / "npc/MR003").mkdir()
+    (tmp_path / "npc/MR003/T2.mnc").write_text("MINC")
+    labels = read_cohort(tmp_path / "npc")
+    assert labels["MR001"].voxels.sum() == labels["MR002"].voxels.sum() == 58
+    assert "format" in str(labels["MR003"])
+
+
+def test_a_list_tells_of_each_row_and_column_that_it_does_not_read(listed):
+    files = "my scans/0.nii.gz,drawn/x.nii.gz"
+    path, told = (
+        listed(f"case,T2,label,MRN,ADC\n# checked, twice\n#1,{files},77,a\n#2,{files},77,\n3,{files},78,\n"),
+        [],
+    )
+    with open_cohort(path, tell=told.append) as cohort:
+        keys = {case.source.name: case.patient for case in cohort}
+    assert keys["#1"] == keys["#2"] != keys["3"]
+    for remark, cause in zip(told, ("2: is taken for a comment", "3: is read", "4: is read", "ADC: not"), strict=True):
+        assert cause in remark
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Müller", "cp1252"), ("张三", "gbk"), ("张三", "utf-16")])
+def test_a_list_may_be_in_excels_encodings(tmp_path, name, encoding):
+    nifti_case(tmp_path / name)
+    (tmp_path / "cases.csv").write_text(f"T2,label\n{name}/T2.nii.gz,{name}/label.nii.gz\n", encoding)
+    assert read_cohort(tmp_path / "cases.csv")[name].voxels.sum() == 58
+
+
+def to_segment(*inputs):
+    with open_inputs(inputs, SequenceChoice(), inputs[0].parent / "out") as cases:
+        return {case.name: {name: scan.name for name, scan in case.sequences.items()} for case in cases}
+
+
+def test_segment_reads_a_list_with_no_labels(listed, tmp_path):
+    nifti_case(tmp_path / "a")
+    path = listed("T2 scans\ncase,T2,label\na,my scans/0.nii.gz,\nb,my scans/1.nii.gz,not yet.nii\n")
+    assert to_segment(path) == {"a": {"T2": "0.nii.gz"}, "b": {"T2": "1.nii.gz"}}
+    assert list(to_segment(path, tmp_path / "a")) == ["a", "a-2", "b"]
+    assert to_segment(listed("T2\na/T2.nii.gz\n")) == {"a": {"T2": "T2.nii.gz"}}
+
+
+def test_segment_reads_the_test_images_of_a_data_set(tmp_path):
+    root = dataset(tmp_path / "Task01", channel_names=CHANNELS)
+    with pytest.raises(UserError, match="no cases in imagesTs"):
+        to_segment(root)
+    for channel in range(4):
+        save(root / f"imagesTs/NPC_0009_{channel:04}.nii.gz", noise(channel))
+    files = {name: f"NPC_0009_{channel:04}.nii.gz" for channel, name in enumerate(("T1", "T1CE", "T2"), 1)}
+    assert to_segment(root) == to_segment(root / "imagesTs") == {"NPC_0009": files}
+    assert list(to_segment(as_decathlon(root) / "imagesTr")) == ["NPC_0001", "NPC_0002"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from scipy import ndimage
 
 from nasoseg.errors import UserError
@@ -22,6 +23,7 @@ from nasoseg.pipeline.export import Structure, write_structures
 from sample_data.generator.dicom import mr_header, uid_from, write_series
 from tests.support.cohorts import GRID, head, lesion, nifti_case, noise, oblique_grid, read_cohort, save
 from tests.support.planning_ct import make_planning_ct, write_planning_ct
+from tests.support.structure_files import edited
 
 NODE = np.flip(lesion())
 
@@ -33,7 +35,7 @@ def only(data, *arguments, **options):
 
 def refusal(data, *arguments, **options):
     error = only(data, *arguments, **options)
-    assert type(error) is UserError
+    assert isinstance(error, UserError) and not isinstance(error, LeftOut)
     return str(error)
 
 
@@ -241,7 +243,7 @@ def test_a_nifti_label_on_a_ct_is_never_taken_by_its_coordinates(tmp_path, plann
 
 def test_another_patients_ct_is_not_registered(tmp_path, planning_ct):
     planned_patient(tmp_path / "a", planning_ct, patient="002")
-    assert "another patient ID" in refusal(tmp_path / "a")
+    assert "is of another patient" in refusal(tmp_path / "a")
 
 
 def test_only_the_study_registered_to_the_ct_gets_its_roi(tmp_path, planning_ct):
@@ -258,3 +260,94 @@ def test_a_real_roi_on_oblique_mr_has_its_known_volume(tmp_path, real_data):
     shutil.copytree(real_data / "dicom/rt-mim-oblique-mr", tmp_path / "a")
     label = only(tmp_path, roi="GTV_Mass")
     assert label.voxels.sum() * label.grid.voxel_ml == pytest.approx(364.9, rel=0.01)
+
+
+@pytest.mark.parametrize(("tumour", "node"), [(21 * 12 / 255, 12), (1.176, 100)])
+def test_values_that_a_scale_factor_moved_are_whole(tmp_path, tumour, node):
+    nifti_case(tmp_path / "a", (lesion() * tumour + NODE * node).astype(np.float32))
+    assert np.array_equal(only(tmp_path, (1,)).voxels, lesion())
+
+
+def test_a_mask_divided_by_255_is_not_empty(tmp_path):
+    nifti_case(tmp_path / "a", (lesion() / 255).astype(np.float32))
+    assert np.array_equal(only(tmp_path).voxels, lesion())
+
+
+def test_a_label_that_is_named_gz_but_plain_is_read(tmp_path):
+    nifti_case(tmp_path / "a", name="label.nii").rename(tmp_path / "a/label.nii.gz")
+    assert np.array_equal(only(tmp_path).voxels, lesion())
+
+
+def test_an_overlay_is_a_label_only_by_its_name(tmp_path):
+    nifti_case(tmp_path / "a", NODE, "T2_ROI1.nii.gz")
+    assert "T2_ROI1.nii.gz (dcm2niix's overlay)" in refusal(tmp_path)
+    assert np.array_equal(only(tmp_path, roi="ROI1").voxels, NODE)
+    nifti_case(tmp_path / "a")
+    assert np.array_equal(only(tmp_path).voxels, lesion())
+
+
+def test_a_numbered_roi_with_no_image_of_its_name_is_the_last_resort(tmp_path):
+    stack = small_series(tmp_path / "a/MR")
+    save(tmp_path / "a/case7_ROI1.nii.gz", NODE)
+    assert np.array_equal(only(tmp_path).voxels, NODE)
+    draw(tmp_path / "a/rs.dcm", stack, GTVp=lesion())
+    assert np.array_equal(only(tmp_path).voxels, lesion())
+
+
+def slicer_case(folder, **segments):
+    """Each segment is its voxels, its value and its layer."""
+    path = nifti_case(folder)
+    layers = np.zeros((*GRID.shape, 1 + max(layer for _, _, layer in segments.values())), np.uint8)
+    for voxels, value, layer in segments.values():
+        layers[voxels, layer] = value
+    image = sitk.GetImageFromArray(layers.squeeze(), isVector=layers.shape[3] > 1)
+    image.CopyInformation(sitk.ReadImage(path))
+    for number, (name, (_, value, layer)) in enumerate(segments.items()):
+        for key, text in (("Name", name), ("LabelValue", value), ("Layer", layer)):
+            image.SetMetaData(f"Segment{number}_{key}", str(text))
+    path.unlink()
+    sitk.WriteImage(image, folder / "Segmentation.seg.nrrd")
+
+
+def test_slicers_segments_go_by_name_whatever_their_values(tmp_path):
+    slicer_case(tmp_path / "p1", GTVn=(NODE, 1, 0), GTVp=(lesion(), 2, 0))
+    slicer_case(tmp_path / "p2", CTV=(NODE | lesion(), 1, 0), GTV_P=(lesion(), 1, 1))
+    slicer_case(tmp_path / "p3", Segment_1=(lesion(), 3, 0))
+    slicer_case(tmp_path / "p4", GTVn=(NODE, 1, 0))
+    *labels, node_only = read_cohort(tmp_path).values()
+    assert [np.array_equal(label.voxels, lesion()) for label in labels] == [True] * 3
+    assert "no segment fits the primary tumour (there are GTVn)" in str(node_only)
+    assert np.array_equal(only(tmp_path / "p1", roi="gtv_n").voxels, NODE)
+    assert np.array_equal(only(tmp_path / "p1", (1,)).voxels, NODE)
+
+
+@pytest.mark.parametrize("kind", ["rtstruct", "seg", "files", "slicer"])
+def test_several_names_are_joined_and_a_wrong_one_is_refused(tmp_path, kind):
+    if kind == "files":
+        nifti_case(tmp_path / "a", name="GTVp.nii")
+        nifti_case(tmp_path / "a", NODE, "GTVn.nii")
+    elif kind == "slicer":
+        slicer_case(tmp_path / "a", GTVp=(lesion(), 1, 0), GTVn=(NODE, 2, 0))
+    else:
+        draw(tmp_path / "a/rs.dcm", small_series(tmp_path / "a/MR"), file_format=kind, GTVp=lesion(), GTVn=NODE)
+    assert np.array_equal(only(tmp_path, roi=("GTVp", "GTVn")).voxels, lesion() | NODE)
+    assert "called GTVx" in refusal(tmp_path, roi=("GTVp", "GTVx"))
+
+
+@pytest.mark.parametrize("file_format", ["rtstruct", "seg"])
+def test_an_empty_roi_is_a_patient_with_no_lesion_unless_the_tumour_has_another_name(tmp_path, file_format):
+    stack, empty = small_series(tmp_path / "a/MR"), np.zeros(GRID.shape, bool)
+    draw(tmp_path / "a/rs.dcm", stack, file_format=file_format, GTVp=empty, GTVn=NODE)
+    assert not only(tmp_path).voxels.any()
+    draw(tmp_path / "a/rs.dcm", stack, file_format=file_format, GTVp=empty, GTV_6996=lesion())
+    assert "GTVp is empty but GTV_6996 is drawn" in refusal(tmp_path)
+    assert not only(tmp_path, roi="GTVp").voxels.any()
+    draw(tmp_path / "a/rs.dcm", stack, file_format=file_format, GTVp=empty, GTVnx=lesion())
+    assert np.array_equal(only(tmp_path).voxels, lesion())
+
+
+def test_contours_of_another_patient_are_refused_though_they_fit(tmp_path):
+    draw(tmp_path / "a/rs.dcm", small_series(tmp_path / "a/MR"), GTVp=lesion())
+    with edited(tmp_path / "a/rs.dcm") as dataset:
+        dataset.PatientID, dataset.PatientName = "002", "Other^Person"
+    assert "rs.dcm: is of another patient" in refusal(tmp_path / "a")

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from nasoseg.geometry.contours import fill_polygons, trace_polygons
+from nasoseg.geometry.contours import fill_outlines, fill_polygons, trace_polygons
 from tests.support.polygons import AWKWARD, inside, planes
 
 
@@ -62,3 +62,24 @@ def test_a_slanting_keyhole_through_voxel_centres_leaves_no_gap():
 
 def test_a_polygon_between_two_rows_fills_nothing():
     assert not fill_polygons([np.array([(1.2, 0), (1.2, 4), (1.8, 2)])], (4, 5)).any()
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        pytest.param([(1, 6, True), (4, 9, True)], id="crossing"),
+        pytest.param([(1, 6, True), (1, 6, True)], id="repeated"),
+        pytest.param([(1, 9, True), (1, 5, True)], id="a part drawn again"),
+        pytest.param([(0, 12, True), (2, 10, False), (4, 6, True)], id="island in a hole"),
+        pytest.param([(0, 12, True), (0, 12, True), (2, 5, False), (2, 5, False)], id="repeated ring"),
+        pytest.param([(0, 12, True), (2, 6, False), (4, 9, False)], id="crossing holes"),
+        pytest.param([(0, 8, True), (2, 6, False), (4, 15, True)], id="crossing a ring, and the image's edge"),
+    ],
+)
+def test_nested_outlines_are_holes_and_others_are_joined(boxes):
+    expected = np.zeros((12, 12), bool)
+    for low, high, value in boxes:
+        expected[low:high, low:high] = value
+    squares = [np.array([(low, low), (low, high), (high, high), (high, low)]) - 0.5 for low, high, _ in boxes]
+    for polygons in (squares, squares[::-1]):
+        assert np.array_equal(fill_outlines(polygons, (12, 12)), expected)

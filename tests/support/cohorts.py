@@ -61,7 +61,7 @@ def head():
 
 def read_cohort(data, values=(), roi=None, **sequences):
     """Each case's label, or the error that refused it, as training gathers them."""
-    choice, labels = LabelChoice(values, roi), {}
+    choice, labels = LabelChoice(values, (roi,) if isinstance(roi, str) else roi or ()), {}
     with open_cohort(data, SequenceChoice(**sequences)) as cohort:
         check_label_values(cohort, choice, data)
         for case in cohort:

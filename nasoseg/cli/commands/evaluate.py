@@ -7,7 +7,6 @@ from nasoseg.cli.label_options import LabelValues, RoiName, label_choice
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules, sequence_choice
 from nasoseg.cli.progress_bar import progress_bar
 from nasoseg.cli.terminal import say, show, show_table
-from nasoseg.errors import UserError
 
 
 def evaluate(
@@ -18,7 +17,7 @@ def evaluate(
         Path, typer.Argument(help="A cohort as train reads it, a folder of masks, or one NIfTI, RTSTRUCT or SEG.")
     ],
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scores to this CSV file.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the CSV file if it exists.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier file of scores.")] = False,
     series: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The images of one RTSTRUCT or SEG, if not in its folder.")
     ] = None,
@@ -31,20 +30,26 @@ def evaluate(
     rules: Rules = None,
 ) -> None:
     """Score masks against the truth, per case and overall."""
-    from nasoseg.metrics.table import BORDER_COLUMNS, OVERLAP_COLUMNS, footnotes, text_rows, write_scores_csv
+    from nasoseg.metrics.table import (
+        BORDER_COLUMNS,
+        OVERLAP_COLUMNS,
+        check_scores_csv,
+        footnotes,
+        text_rows,
+        write_scores_csv,
+    )
     from nasoseg.pipeline import evaluate as pipeline
 
     labels, sequences = label_choice(label, roi), sequence_choice(t1, t2, t1ce, reference, rules)
-    if csv and (csv.is_dir() or csv.resolve() == truth.resolve()):
-        raise UserError(csv, "is a folder or the truth itself; give --csv the name of a new file.")
-    if csv and csv.exists() and not overwrite:
-        raise UserError(csv, "exists already; add --overwrite to replace it.")
+    if csv:
+        check_scores_csv(csv, [predicted, truth, rules], overwrite=overwrite)
     with progress_bar() as progress:
         evaluation = pipeline.evaluate(predicted, truth, labels, sequences, series=series, progress=progress)
     cases = evaluation.cases
     for note in (*(case.note for case in cases if case.note), *evaluation.notes):
         say(note)
     if any(case.scores for case in cases):
+        show_table(["Case", "Truth"], [[case.name, case.label] for case in cases if case.label])
         for columns in (OVERLAP_COLUMNS, BORDER_COLUMNS):
             show_table(["Case", *columns], text_rows(cases, columns))
         for line in footnotes(cases):

@@ -9,7 +9,6 @@ from nasoseg.cli.network_options import RecipeName
 from nasoseg.cli.options import T1, T1CE, T2, Reference, Rules
 from nasoseg.cli.progress_bar import progress_bar
 from nasoseg.cli.terminal import show
-from nasoseg.errors import UserError
 
 
 def prepare(
@@ -27,15 +26,11 @@ def prepare(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier cache.")] = False,
 ) -> None:
     """Check a labelled cohort and write its training cache."""
-    from nasoseg.atomic import is_occupied, whole_folder
     from nasoseg.recipe import load_recipe
-    from nasoseg.training.cache import INDEX_FILE, remove_unlisted_cases
+    from nasoseg.training.cache import new_cache
 
     grid = load_recipe(recipe or "default").grid
-    if is_occupied(output) and not overwrite:
-        raise UserError(output, "is not empty; give -o a new folder, or replace the cache with --overwrite.")
     cohort = CohortArguments(data, output, (t1, t2, t1ce), reference, rules, label, roi, skip_bad)
-    with progress_bar() as progress, whole_folder(output, last=INDEX_FILE) as staged:
+    with progress_bar() as progress, new_cache(output, overwrite=overwrite) as staged:
         cohort.prepare(grid, staged, progress)
-    remove_unlisted_cases(output)
     show(str(output))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from nasoseg.formats.identity import NOBODY, Identity
 from nasoseg.formats.nifti import Mark
 from nasoseg.grid import Array
 
@@ -24,7 +25,10 @@ class Algorithm(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """A ROI as read. Each contour is n×3, in RAS+. `mark` is set on our own output that nobody has approved."""
+    """A ROI as read. Each contour is n×3, in RAS+. `mark` is set on our own output that nobody has approved.
+
+    With no contours, it says that the structure is not there.
+    """
 
     path: Path
     name: str
@@ -33,6 +37,10 @@ class Roi:
     series_uids: frozenset[str]
     contours: tuple[Array, ...]
     mark: Mark | None
+    is_xor: bool = False  # where contours cross, their overlap is outside
+    step_mm: float | None = None  # between its planes, if the file says
+    fault: str = ""  # why it cannot be filled
+    identity: Identity = NOBODY
 
     @property
     def is_unreviewed(self) -> bool:
@@ -46,23 +54,6 @@ class PlacedRoi:
     name: str
     colour: Colour
     planes: Mapping[int, Array]
-
-
-@dataclass(frozen=True)
-class Provenance:
-    algorithm: Algorithm
-    demonstration: bool
-
-    @property
-    def mark(self) -> Mark | None:
-        if self.demonstration:
-            return Mark.DEMONSTRATION
-        return None if self.algorithm is Algorithm.MANUAL else Mark.AUTOMATIC
-
-    @property
-    def label(self) -> str:
-        """At most 16 characters, for the places where a planning system shows what it imports."""
-        return "DEMO nasoseg" if self.demonstration else "nasoseg"
 
 
 def mark_of(name: str, recorded: str | None) -> Mark | None:

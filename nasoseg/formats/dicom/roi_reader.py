@@ -4,22 +4,28 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.dataelem import RawDataElement
+from pydicom.pixels.utils import get_expected_length
 
 from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
 from nasoseg.formats.dicom.roi import FLIP_LPS, MANUFACTURER, ImageReference, Roi, mark_of
+from nasoseg.formats.identity import identity_from
 from nasoseg.geometry.contours import trace_polygons
 from nasoseg.grid import Array
 
 MAX_SEG_PIXELS = 2**30
 
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_XOR = "CLOSEDPLANAR_XOR"
+_CLOSED = ("CLOSED_PLANAR", _XOR)
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_FAINT = "nowhere reaches half of its MaximumFractionalValue; export it as a BINARY segmentation."
 
 
 @contextmanager
@@ -41,8 +47,8 @@ def opened(path: Path, *, pixels: bool = True) -> Iterator[Dataset]:
         raise UserError(shown(path), "is truncated, damaged or not DICOM; copy or export it again.") from error
 
 
-def list_rois(path: Path) -> tuple[Roi, ...]:
-    """The ROIs that enclose something: points, open contours and empty ROIs are left out."""
+def list_rois(path: Path, *, with_empty: bool = False) -> tuple[Roi, ...]:
+    """The ROIs that enclose something and, if asked, those left empty. Points and open contours are never listed."""
     with opened(path) as dataset:
         if dataset.get("Modality") == "SEG":
             rois = _segments(dataset, path)
@@ -52,7 +58,8 @@ def list_rois(path: Path) -> tuple[Roi, ...]:
             raise UserError(
                 shown(path), "is neither an RTSTRUCT nor a DICOM SEG; give the file that holds the contours."
             )
-        return tuple(roi for roi in rois if roi.contours)
+        identity = identity_from(dataset.get)
+        return tuple(replace(roi, identity=identity) for roi in rois if roi.contours or roi.fault or with_empty)
 
 
 def referenced_series(structure_set: Dataset) -> list[Dataset]:
@@ -83,13 +90,13 @@ def _structures(dataset: Dataset, path: Path) -> Iterator[Roi]:
     series, frames = referenced_series(dataset), referenced_frames(dataset)
     drawn: dict[int, list[Dataset]] = defaultdict(list)
     for item in dataset.ROIContourSequence:
-        drawn[item.get("ReferencedROINumber")] += [
-            contour
-            for contour in _items(item, "ContourSequence")
-            if contour.get("ContourGeometricType") in _CLOSED and "ContourData" in contour
-        ]
+        drawn[item.get("ReferencedROINumber")] += _items(item, "ContourSequence")
     for item in dataset.StructureSetROISequence:
-        name, contours = str(item.get("ROIName") or f"ROI {item.ROINumber}"), drawn[item.ROINumber]
+        name, listed = str(item.get("ROIName") or f"ROI {item.ROINumber}"), drawn[item.ROINumber]
+        contours = [one for one in listed if one.get("ContourGeometricType") in _CLOSED and "ContourData" in one]
+        polygons = tuple(points for points in map(_points_mm, contours) if len(points) >= 3)
+        if listed and not polygons:
+            continue
         frame = item.get("ReferencedFrameOfReferenceUID") or (frames[0] if len(frames) == 1 else None)
         # A set that spans several frames lists the images of all, which says nothing about one ROI.
         own_series = series if len(frames) <= 1 else []
@@ -99,10 +106,11 @@ def _structures(dataset: Dataset, path: Path) -> Iterator[Roi]:
             frame and str(frame),
             referenced_images(contours) or referenced_images(own_series),
             frozenset(_uids(own_series, "SeriesInstanceUID")),
-            tuple(points for points in map(_points_mm, contours) if len(points) >= 3),
+            polygons,
             None
             if dataset.get("ApprovalStatus") == "APPROVED"
             else mark_of(name, item.get("ROIGenerationDescription") if _is_ours(dataset) else None),
+            is_xor=any(contour.ContourGeometricType == _XOR for contour in contours),
         )
 
 
@@ -121,10 +129,14 @@ def _segments(dataset: Dataset, path: Path) -> Iterator[Roi]:
     if max(len(frames), int(dataset.get("NumberOfFrames") or 1)) * shape[0] * shape[1] > MAX_SEG_PIXELS:
         raise UserError(shown(path), f"is past the limit of {MAX_SEG_PIXELS:,} pixels; export fewer segments.")
     shared = _items(dataset, "SharedFunctionalGroupsSequence")
-    threshold = int(dataset.MaximumFractionalValue) / 2 if dataset.SegmentationType == "FRACTIONAL" else 1
-    contours: dict[int, list[Array]] = defaultdict(list)
+    frame_pixels = _frame_pixels(dataset, path)
+    threshold = 1.0
+    # Some programs declare a maximum of 255 and store 0 and 1.
+    if dataset.SegmentationType == "FRACTIONAL" and frame_pixels.max() > 1:
+        threshold = int(dataset.MaximumFractionalValue) / 2
+    contours: dict[int, list[Array]] = {}
     derivations: dict[int, list[Dataset]] = defaultdict(list)
-    for frame, pixels in zip(frames, dataset.pixel_array.reshape(-1, *shape), strict=True):
+    for frame, pixels in zip(frames, frame_pixels, strict=True):
         groups = [frame, *shared]
         origin, steps = _placement(groups, path)
         if dataset.SegmentationType == "LABELMAP":
@@ -132,22 +144,47 @@ def _segments(dataset: Dataset, path: Path) -> Iterator[Roi]:
         else:
             planes = {_group(groups, "SegmentIdentificationSequence").ReferencedSegmentNumber: pixels >= threshold}
         for number, plane in planes.items():
-            contours[number] += [(origin + polygon @ steps) * FLIP_LPS for polygon in trace_polygons(plane)]
+            if pixels.any():
+                polygons = [(origin + polygon @ steps) * FLIP_LPS for polygon in trace_polygons(plane)]
+                contours.setdefault(number, []).extend(polygons)
             derivations[number] += [item for group in groups for item in _items(group, "DerivationImageSequence")]
+    measures = _group([*frames[:1], *shared], "PixelMeasuresSequence")
+    step_mm = abs(float(measures.get("SpacingBetweenSlices") or 0)) or None
     series = _items(dataset, "ReferencedSeriesSequence")
     for segment in dataset.SegmentSequence:
-        number = segment.SegmentNumber
+        if not (number := segment.SegmentNumber) and dataset.SegmentationType == "LABELMAP":
+            continue  # the background
         name = str(segment.get("SegmentLabel") or f"Segment {number}")
         yield Roi(
             path,
             name,
             next(_uids([dataset], "FrameOfReferenceUID"), None),
             referenced_images(derivations[number], "SourceImageSequence")
+            or referenced_images([dataset], "SourceImageSequence")
             or referenced_images(series, "ReferencedInstanceSequence"),
             frozenset(_uids(series, "SeriesInstanceUID")),
-            tuple(contours[number]),
+            tuple(contours.get(number, ())),
             mark_of(name, segment.get("SegmentAlgorithmName") if _is_ours(dataset) else None),
+            step_mm=step_mm,
+            fault=_FAINT if contours.get(number) == [] else "",
         )
+
+
+def _frame_pixels(dataset: Dataset, path: Path) -> Array:
+    """Frames × rows × columns. pydicom ignores surplus bytes, which would shift every frame after the first."""
+    count, rows, columns = len(dataset.PerFrameFunctionalGroupsSequence), dataset.Rows, dataset.Columns
+    if dataset["PixelData"].is_undefined_length:  # compressed
+        return dataset.pixel_array.reshape(-1, rows, columns)
+    stored, expected = np.frombuffer(dataset.PixelData, np.uint8), get_expected_length(dataset)
+    if len(stored) in (expected, expected + expected % 2):
+        return dataset.pixel_array.reshape(-1, rows, columns)
+    # Bits should run on from frame to frame, but some programs start each frame at a whole byte.
+    padded = count * ceil(rows * columns / 8)
+    if dataset.BitsAllocated == 1 and len(stored) in (padded, padded + padded % 2):
+        bits = np.unpackbits(stored[:padded].reshape(count, -1), axis=1, count=rows * columns, bitorder="little")
+        return bits.reshape(count, rows, columns)
+    problem = f"has {len(stored):,} bytes of PixelData where its frames need {expected:,}"
+    raise UserError(shown(path), f"{problem}, so its mask would be shifted; export it again, or as an RTSTRUCT.")
 
 
 def _placement(groups: list[Dataset], path: Path) -> tuple[Array, Array]:

@@ -10,18 +10,19 @@ from nasoseg.formats.archives import shown
 from nasoseg.formats.cases import open_cases
 from nasoseg.formats.dicom.file_header import may_be_dicom
 from nasoseg.formats.dicom.stack import ImageStack
+from nasoseg.formats.folder_names import patient_part
 from nasoseg.formats.grouping import grouped
 from nasoseg.formats.label_nifti import frames_differ, grid_of, lies_on
 from nasoseg.formats.labelled import LabelFiles, LabelledSource, nearness, patient_key, reworded
-from nasoseg.formats.labels import no_label
+from nasoseg.formats.labels import is_other_format, no_label
 from nasoseg.formats.layouts.listed import is_own_output
 from nasoseg.formats.names import is_label_name
 from nasoseg.formats.nifti import is_nifti
 from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice
 from nasoseg.formats.walk import files_under
 
-# Nobody trains on one patient, so an ID that this many folders and no others share is an anonymiser's constant.
-_FOLDERS_OF_A_CONSTANT_ID = 3
+# Nobody trains on one patient, so an ID that this many cases and no others share is an anonymiser's constant.
+_CASES_OF_A_CONSTANT_ID = 3
 
 
 def open_folders(
@@ -53,27 +54,42 @@ def _without_scans(files: Sequence[Path], homes: set[Path]) -> Iterator[RefusedC
     def is_label(file: Path) -> bool:
         return is_nifti(file) and is_label_name(file.name)
 
-    strays = (file for file in files if is_label(file) and homes.isdisjoint(file.parents) and not is_own_output(file))
-    for label, *_ in grouped(strays, lambda file: file.parent):
-        beside = (file for file in files_under(label.parent) if not is_label(file))
+    strays = (file for file in files if homes.isdisjoint(file.parents) and (is_label(file) or is_other_format(file)))
+    for stray, *_ in grouped((file for file in strays if not is_own_output(file)), lambda file: file.parent):
+        beside = (file for file in files_under(stray.parent) if not is_label(file))
         if not any(is_nifti(file) or may_be_dicom(file) for file in beside):
             problem = "has no scans beside it; put each label in its patient's folder, or list the cases in a CSV file."
-            yield RefusedCase(label.parent.name, UserError(shown(label), problem))
+            if not is_label(stray):
+                problem = "is in a format that is not read; convert it to NIfTI, NRRD or MHA."
+            yield RefusedCase(stray.parent.name, UserError(shown(stray), problem))
 
 
 def patient_keys(sources: Sequence[CaseSource], root: Path) -> dict[str, str]:
     """For each case's name, its patient: by PatientID where it tells patients apart, else by folder."""
     identities = [getattr(source.sequences[source.reference], "patient", "") for source in sources]
-    if len(set(identities)) == 1 and len({source.folder for source in sources}) >= _FOLDERS_OF_A_CONSTANT_ID:
-        identities = [""] * len(sources)
-    # The key does not change when the cohort is moved, so a seed gives the same split anywhere.
-    places = [
-        source.folder.relative_to(root).as_posix() if source.folder.is_relative_to(root) else shown(source.folder)
-        for source in sources
-    ]
+    is_constant = len(set(identities)) == 1 and len(sources) >= _CASES_OF_A_CONSTANT_ID
+    is_one_folder = len({source.folder for source in sources}) == 1
+
+    def place_of(source: CaseSource) -> str:
+        """It does not change when the cohort is moved, so a seed gives the same split anywhere."""
+        if is_constant and is_one_folder and identities[0]:
+            return source.name
+        if not source.folder.is_relative_to(root):
+            return shown(source.folder)
+        return source.folder.relative_to(root).as_posix()
+
+    places = list(map(place_of, sources))
+
+    def patient_at(place: str) -> object:
+        """Visits may lie side by side, as MR001_pre and MR001_post do."""
+        part = patient_part(Path(place).name)
+        return (Path(place).parent, part) if any(map(str.isdigit, part)) else place
+
+    patients = list(map(patient_at, places))
+    first_place = dict(zip(reversed(patients), reversed(places), strict=True))
     return {
-        source.name: patient_key(identity or place)
-        for source, identity, place in zip(sources, identities, places, strict=True)
+        source.name: patient_key(first_place[patient] if is_constant or not identity else identity)
+        for source, identity, patient in zip(sources, identities, patients, strict=True)
     }
 
 

@@ -67,8 +67,11 @@ def test_an_empty_folder_and_an_earlier_output_are_refused(nasoseg, tmp_path):
     series(tmp_path / "in")
     earlier = tmp_path / "1_MR.nii.gz"
     earlier.write_text("mine")
-    assert "--overwrite" in nasoseg("convert", tmp_path / "in", "-o", tmp_path).err
+    assert "not written by nasoseg" in nasoseg("convert", tmp_path / "in", "-o", tmp_path, "--overwrite").err
     assert earlier.read_text() == "mine"
+    earlier.unlink()
+    assert nasoseg("convert", tmp_path / "in", "-o", tmp_path).status == 0
+    assert "--overwrite" in nasoseg("convert", tmp_path / "in", "-o", tmp_path).err
     assert nasoseg("convert", tmp_path / "in", "-o", tmp_path, "--overwrite").status == 0
     assert np.array_equal(read_nifti(earlier).voxels, noise().voxels)
 

@@ -168,6 +168,7 @@ def test_the_public_truth_is_the_mask_of_the_series_that_was_segmented(tmp_path,
 def test_two_outputs_can_be_compared_with_a_warning(tmp_path, evaluate):
     segmented(tmp_path / "a/p1")
     segmented(tmp_path / "b/p1", lesion())
+    (tmp_path / "b/p1/earlier-1-rtstruct.dcm").write_bytes(bytes(128) + b"DICM")
     outcome, rows = evaluate("a", "b")
     assert dices(rows) == pytest.approx({"p1": DICE}) and "do not measure accuracy" in outcome.err
 
@@ -183,10 +184,33 @@ def test_bad_arguments_get_one_sentence_and_no_file_is_lost(tmp_path, nasoseg):
         (("out", "empty"), "holds no NIfTI mask"),
         (("out", "other"), "name them alike"),
         (("out", "out/p1/result.json"), "DICOM"),
-        (("out", "out", "--csv", "mine.csv"), "--overwrite"),
-        (("out", "mine.csv", "--csv", "mine.csv", "--overwrite"), "the truth itself"),
+        (("out", "out", "--csv", "mine.csv", "--overwrite"), "not written by nasoseg"),
+        (("out", "mine.csv", "--csv", "mine.csv", "--overwrite"), "also an input"),
     ):
         outcome = nasoseg("evaluate", *(word if word.startswith("-") else tmp_path / word for word in arguments))
         assert (outcome.status, outcome.out, outcome.err.count("\n")) == (1, "", 1) and cause in outcome.err
     assert (tmp_path / "mine.csv").read_text() == "mine"
     assert nasoseg("evaluate", tmp_path / "out", tmp_path / "out", "--label", 0).status == 2
+
+
+def test_a_case_that_failed_for_its_damaged_scan_stays_in_the_mean(tmp_path, evaluate):
+    for name in ("p1", "p2"):
+        nifti_case(tmp_path / "truth" / name)
+    (tmp_path / "truth/p2/T2.nii.gz").write_text("cut")
+    segmented(tmp_path / "out/p1")
+    (segmented(tmp_path / "out/p2", status="failed") / "mask.nii.gz").unlink()
+    outcome, rows = evaluate("out", "truth", status=1)
+    assert float(rows["mean"]["dice"]) == pytest.approx(DICE / 2, abs=1e-6) and float(rows["p2"]["hd95_mm"]) > 60
+    assert rows["p2"]["status"] == "no prediction" and "T2.nii.gz: is truncated" in outcome.err
+
+
+def test_each_case_says_which_label_was_its_truth(tmp_path, evaluate):
+    for name in ("p1", "p2"):
+        nifti_case(tmp_path / "truth" / name, SMALLER, "GTVp.nii")
+        segmented(tmp_path / "out" / name)
+    nifti_case(tmp_path / "truth/p1", lesion() & ~SMALLER, "GTVn.nii")
+    assert evaluate("out", "truth")[1]["p1"]["label"] == "GTVp.nii; not used: GTVn.nii"
+    outcome, rows = evaluate("out", "truth", "--roi", "GTVp", "--roi", "GTVn")
+    assert dices(rows) == pytest.approx({"p1": DICE, "p2": 1})
+    assert "GTVp.nii + GTVn.nii" in outcome.out and "GTVp.nii; has no GTVn" in outcome.out
+    assert "called GTVx" in evaluate("out", "truth", "--roi", "GTVp", "--roi", "GTVx", status=1)[0].err

@@ -9,8 +9,10 @@ import pytest
 from nasoseg.errors import UserError
 from nasoseg.formats.dicom.discovery import discover
 from nasoseg.formats.dicom.roi import Algorithm, Roi
-from nasoseg.formats.dicom.structures import choose_roi, list_rois, read_roi, stack_of
+from nasoseg.formats.dicom.structures import choose_roi, list_rois, place_roi, read_roi, stack_of
 from nasoseg.formats.nifti import Mark
+from nasoseg.grid import Volume
+from nasoseg.metrics.overlap import dice
 from tests.support.dicom_series import make_grid
 from tests.support.structure_files import edited, figure, only_stack, read_back, same_points, series, write
 
@@ -34,6 +36,7 @@ def change_uids(path, *keywords):
         dataset.walk(lambda _, element: element.keyword in keywords and setattr(element, "value", "1.2.3"))
 
 
+SQUARE = ((0, 0), (0, 4), (4, 4), (4, 0))
 FRAMES = ("FrameOfReferenceUID", "ReferencedFrameOfReferenceUID")
 
 
@@ -113,6 +116,7 @@ def test_a_truncated_file_is_refused_or_has_lost_no_contour(drawn, tmp_path, lay
     for size in range(0, len(whole), 61):
         cut.write_bytes(whole[:size])
         try:
+            assert all(roi.contours for roi in list_rois(cut, with_empty=True))
             assert same_points(read_back(cut, stacks), figure(make_grid()))
         except UserError as error:
             assert error.where == str(cut)
@@ -169,7 +173,7 @@ def test_our_output_counts_as_reviewed_once_approved_but_not_for_passing_through
 
 
 def named(*names):
-    return [Roi(Path("rt.dcm"), name, None, frozenset(), frozenset(), (), None) for name in names]
+    return [Roi(Path("rt.dcm"), name, None, frozenset(), frozenset(), (np.eye(3),), None) for name in names]
 
 
 @pytest.mark.parametrize(
@@ -202,3 +206,94 @@ def test_a_roi_is_chosen_by_name(names, asked, chosen):
 def test_an_unclear_choice_lists_the_names(names, asked, message):
     with pytest.raises(UserError, match=message):
         choose_roi(named(*names), asked, "here")
+
+
+def placed(path, stacks):
+    (roi,) = list_rois(path)
+    return place_roi(roi, stack_of(roi, stacks))
+
+
+def ball(grid):
+    indices = np.indices(grid.shape).reshape(3, -1).T
+    return Volume((np.linalg.norm(grid.to_patient(indices) - (3, -2, 1), axis=1) < 9).reshape(grid.shape), grid)
+
+
+@pytest.mark.parametrize("file_format", ["rtstruct", "seg"])
+@pytest.mark.parametrize(
+    "own", [{"rotation_deg": (9, 4, -15)}, {}, {"plane": "coronal"}], ids=["finer", "tilted", "across"]
+)
+def test_a_roi_on_planes_of_its_own_is_resampled(tmp_path, file_format, own):
+    stack, _ = series(tmp_path / "mr", make_grid((7, 32, 32), (4, 1, 1), rotation_deg=(9, 4, -15)))
+    absent, _ = series(tmp_path / "absent", make_grid((25, 50, 50), (1, 0.6, 0.6), **own), number=2)
+    filled = placed(write(tmp_path / "rt.dcm", absent, ball(absent.grid), file_format=file_format), [stack])
+    assert filled.is_resampled and not filled.absent_contours
+    assert dice(filled.mask.voxels, ball(stack.grid).voxels) > 0.97
+
+
+def test_a_gap_between_planes_of_its_own_stays_and_a_changed_step_does_not(tmp_path):
+    stack, _ = series(tmp_path / "mr", make_grid((30, 12, 10), (1, 1, 1), centre_mm=(0, 0, 0.4)))
+    absent, _ = series(tmp_path / "absent", make_grid((30, 12, 10), (1, 1, 1)), number=2)
+    voxels = np.zeros(absent.grid.shape, bool)
+    voxels[[2, 3, 4, 6, 8, 10, 20, 21], 2:6, 2:6] = True
+    filled = placed(write(tmp_path / "rt.dcm", absent, Volume(voxels, absent.grid)), [stack])
+    assert np.flatnonzero(filled.mask.voxels.any((1, 2))).tolist() == [*range(2, 11), 20, 21]
+
+
+def test_contours_in_a_gap_of_the_series_are_absent_and_not_planes_of_their_own(drawn, tmp_path):
+    path, stacks = drawn
+    stacks[1].planes[2].path.unlink()
+    filled = placed(path, [only_stack(tmp_path / "2")])
+    assert filled.absent_contours and not filled.is_resampled
+
+
+@pytest.fixture
+def seg(tmp_path):
+    """Its frames have 11×9 pixels, which is no whole number of bytes."""
+    stack, _ = series(tmp_path / "2", make_grid((6, 11, 9)), number=2)
+    return write(tmp_path / "seg.dcm", stack, file_format="seg"), stack
+
+
+def test_frames_padded_to_whole_bytes_are_read_and_another_length_is_refused(seg):
+    path, stack = seg
+    with edited(path) as dataset:
+        frames = [np.packbits(frame, bitorder="little").tobytes() for frame in dataset.pixel_array]
+        dataset.PixelData = b"".join(frames)
+    assert same_points(placed(path, [stack]).mask, figure(stack.grid))
+    with edited(path) as dataset:
+        dataset.PixelData = b"\0\0".join(frames)
+    with pytest.raises(UserError, match="bytes of PixelData"):
+        list_rois(path)
+
+
+def test_a_fractional_seg_of_zeros_and_ones_is_read_and_a_faint_one_is_not_taken_for_empty(seg):
+    path, stack = seg
+    with edited(path) as dataset:
+        pixels = dataset.pixel_array
+        dataset.update({"SegmentationType": "FRACTIONAL", "MaximumFractionalValue": 255, "PixelData": pixels.tobytes()})
+        dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 8, 8, 7
+    assert same_points(placed(path, [stack]).mask, figure(stack.grid))
+    with edited(path) as dataset:
+        dataset.PixelData = (pixels * 100).tobytes()
+    with pytest.raises(UserError, match="nowhere reaches half"):
+        placed(path, [stack])
+
+
+def test_a_seg_may_name_its_images_at_the_top_level_alone(seg, tmp_path):
+    path, stack = seg
+    with edited(path) as dataset:
+        frames = dataset.PerFrameFunctionalGroupsSequence
+        dataset.SourceImageSequence = [frame.DerivationImageSequence[0].SourceImageSequence[0] for frame in frames]
+    remove(path, "DerivationImageSequence", "ReferencedSeriesSequence")
+    assert stack_of(list_rois(path)[0], [series(tmp_path / "1", stack.grid)[0], stack]) is stack
+
+
+@pytest.mark.parametrize(("kind", "count"), [("CLOSED_PLANAR", 28), ("CLOSEDPLANAR_XOR", 24)])
+def test_crossing_contours_are_joined_unless_their_type_says_otherwise(drawn, kind, count):
+    path, stacks = drawn
+    with edited(path) as dataset:
+        item = dataset.ROIContourSequence[0]
+        item.ContourSequence = [deepcopy(item.ContourSequence[0]) for _ in range(2)]
+        for contour, low in zip(item.ContourSequence, (0.5, 2.5), strict=True):
+            corners = stacks[1].grid.to_patient([(1, low + row, low + column) for row, column in SQUARE]) * (-1, -1, 1)
+            contour.ContourGeometricType, contour.ContourData = kind, corners.round(3).ravel().tolist()
+    assert read_back(path, stacks).voxels.sum() == count
