@@ -4,19 +4,22 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 CPU_TORCH := torch==2.13.0+cpu
 
-.PHONY: demo test lint bench demo-model
+.PHONY: demo test lint floors bench demo-model guide
 
 demo: $(VENV)/installed
 	$(BIN)/nasoseg segment sample_data -o out/demo --model demo
 
 test: $(VENV)/installed-dev lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+floors:
+	.ci/floors
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.every_command
@@ -26,6 +29,9 @@ demo-model: $(VENV)/installed
 	$(BIN)/python -m sample_data.generator out/phantoms --count 80 --seed 1
 	$(BIN)/nasoseg train out/phantoms -o out/demo-model --minutes 5 --overwrite
 	rm -rf models/demo && mv out/demo-model models/demo
+
+guide: $(VENV)/installed
+	$(BIN)/python -m sample_data.train_guide models/guide/guide.safetensors
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. With no NVIDIA driver, take the CPU build:
 # from pip's own sources if they have it, else from PyTorch's index.

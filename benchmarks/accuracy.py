@@ -92,7 +92,7 @@ def print_subsets(cases: Path, model: Model) -> None:
     chain = replace(chain, refiners={"localiser alone": LocaliserAlone(), **chain.refiners})  # type: ignore[dict-item]
     with open_cases([cases]) as sources:
         ready = [make_ready(one, Stopwatch(), SegmentOptions(model)) for one in sources if isinstance(one, CaseSource)]
-    pairs = [(case.image, truth_of(case.source.folder)) for case in ready]
+    pairs = [(case.image, truth_of(case.source.folder)) for case in ready if case.image]
     print("Sequences", *chain.refiners, sep=" | ")
     for subset in (subset for count in (3, 2, 1) for subset in combinations(SEQUENCES, count)):
         cells = []

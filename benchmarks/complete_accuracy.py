@@ -1,6 +1,7 @@
 """Accuracy and speed of `complete`: python -m benchmarks.complete_accuracy COHORT [--advice].
 
-COHORT holds NIfTI cases with a label. Each label's top, largest and bottom slices are given, and the rest are scored.
+COHORT holds NIfTI cases with a label. Each label's top, largest and bottom slices are given, or the largest with
+the numbers of the ends, and the rest are scored.
 """
 
 import re
@@ -12,6 +13,7 @@ import typer
 
 from nasoseg.formats.cases import CaseSource, open_cases
 from nasoseg.formats.label_values import read_tumour
+from nasoseg.geometry.orientation import reorient
 from nasoseg.geometry.shape_interpolation import depth_between_slices
 from nasoseg.grid import Array, Volume
 from nasoseg.metrics.overlap import dice
@@ -26,7 +28,8 @@ def only_slices(truth: Volume, slices: list[int]) -> Volume:
 
 def completed(source: CaseSource, truth: Volume, slices: list[int]) -> tuple[Array, int, bool]:
     """The mask, the slice that is advised next, and whether the tumour is said to go on."""
-    finding = complete_case(source, Stopwatch(), Drawing(only_slices(truth, slices), 0))
+    first, last = (np.flatnonzero(reorient(truth).voxels.any((1, 2)))[[0, -1]] + 1).tolist()
+    finding = complete_case(source, Stopwatch(), Drawing(only_slices(truth, slices), 0, first, last))
     advised = int(re.findall(r"k = (\d+)", finding.flags[0].message)[0])
     return finding.outline.mask.voxels, advised, any(flag.code == OPEN_END for flag in finding.flags)
 
@@ -47,6 +50,10 @@ def measure(source: CaseSource, advice: bool) -> dict[str, float]:
         for name, fourth in fourths.items():
             masks[name] = completed(source, truth, [*given, fourth])[0] if len(undrawn) > 1 else truth.voxels
     scores = {name: dice(mask[undrawn], truth.voxels[undrawn]) for name, mask in masks.items()}
+    largest = int(areas.argmax())
+    scores["one slice"] = dice(
+        *(np.delete(one, largest, 0) for one in (completed(source, truth, [largest])[0], truth.voxels))
+    )
     return scores | {"false alarms": is_open} | seconds
 
 
@@ -59,7 +66,7 @@ def main(cohort: Path, advice: bool = False) -> None:
         values = [row[name] for row in rows]
         spread = f"{min(values):.3f} to {max(values):.3f}"
         print(f"{name:12} mean {np.mean(values):.3f}  median {np.median(values):.3f}  range {spread}")
-    print("Targets: Dice of 0.87 or more, in under 10 s a case")
+    print("Targets: Dice of 0.89 or more from three slices, and 0.82 from one, in under 10 s a case")
 
 
 if __name__ == "__main__":

@@ -32,4 +32,6 @@ def test_an_installed_copy_segments_a_dicom_patient(source, sample_data, tmp_pat
     command = [sys.executable, "-S", site / "bin/nasoseg", "segment", sample_data / "dicom/phantom001", "-o", "out"]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert json.loads((tmp_path / "out/phantom001/result.json").read_text())["status"] == "ok"
+    subprocess.run([*command, "--hint", "55:80,65:90,8:12"], cwd=tmp_path, env=environment, check=True)
+    assert json.loads((tmp_path / "out/phantom001/result.json").read_text())["model"]["name"] == "guide"
     assert (tmp_path / "out/phantom001/rtstruct.dcm").exists() and (site / "nasoseg/pipelines/default.toml").exists()

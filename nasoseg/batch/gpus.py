@@ -15,13 +15,6 @@ def own_device(name: str) -> str:
     return choose_device(name, own_slot)
 
 
-def use_own_gpu() -> None:
-    import torch
-
-    if (count := torch.cuda.device_count()) > 1:
-        torch.cuda.set_device(own_slot(count))
-
-
 def own_slot(count: int) -> int:
     """The first of `count` slots that no living process holds; if all are held, they are shared."""
     held = _claim(count)

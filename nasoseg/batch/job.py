@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nasoseg.batch.faults import unexpected
-from nasoseg.batch.gpus import use_own_gpu
+from nasoseg.batch.gpus import own_device
 from nasoseg.batch.origin import origin_of
 from nasoseg.batch.settings import Settings
 from nasoseg.errors import UserError
@@ -53,17 +53,14 @@ def run_job(job: Job) -> Staged:
     """Whatever goes wrong with the case gives a failed result; a UserError means that no case can run here."""
     limit_spinning()
     # A rerun with nothing left to do never needs these.
-    from nasoseg.devices import choose_device
     from nasoseg.pipeline.finding import Finding
     from nasoseg.pipeline.publish import OutputOptions, stage_case
     from nasoseg.pipeline.segment import SegmentOptions, make_ready, run_model
     from nasoseg.pipeline.stopwatch import Stopwatch
 
     settings, staged, origin = job.settings, new_staging(job.work), None
-    device = "cpu" if settings.is_pointed and not settings.model else choose_device(settings.device)
+    device = "cpu" if settings.is_pointed and not settings.model else own_device(settings.device)
     options = SegmentOptions(settings.model, settings.refiner, device, settings.box, settings.hints)
-    if options.device == "cuda":
-        use_own_gpu()
 
     def find(source: CaseSource, watch: Stopwatch) -> Finding:
         ready = make_ready(source, watch, options)

@@ -15,7 +15,7 @@ def check_own(checksums: Path, names: Iterable[str]) -> None:
         raise UserError(path, "was edited, or not written by nasoseg; move it, or add --overwrite, which renames it.")
 
 
-def write_own(checksums: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+def write_own(checksums: Path, contents: Mapping[str, bytes]) -> None:
     """A file that the user wrote or changed is kept, as NAME-edited-1 and so on."""
     for path in _foreign_files(checksums, contents):
         set_aside(path)

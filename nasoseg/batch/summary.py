@@ -31,7 +31,7 @@ def check_summary_replaceable(output: Path, inputs: Sequence[Path | None] = (), 
         check_own(output / _CHECKSUMS_FILE, (SUMMARY_FILE, INDEX_FILE))
 
 
-def write_summary(output: Path, results: Sequence[Result], *, overwrite: bool = False) -> None:
+def write_summary(output: Path, results: Sequence[Result]) -> None:
     """List `results` and the cases that earlier runs left in `output`.
 
     A file that the user wrote or changed is kept, as summary-edited-1.csv and so on.

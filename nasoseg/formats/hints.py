@@ -131,9 +131,10 @@ def _flat_axis(own: Box, own_grid: Grid, grid: Grid) -> int | None:
 def _joined(lesions: Sequence[tuple[Box, int | None]], box: Box, flat: int | None) -> list[tuple[Box, int | None]]:
     for index, (other, other_flat) in enumerate(lesions):
         both = enclosing(box, other)
-        axis = other_flat if flat is None else flat
-        column = tuple(both[number] if number == axis else side for number, side in enumerate(box))
-        if both in (box, other) or (flat is not None and flat == other_flat and overlap(column, other)):  # type: ignore[arg-type]
+        slices, rows, columns = (both[axis] if axis == flat == other_flat else box[axis] for axis in range(3))
+        if both in (box, other) or (
+            flat is not None and flat == other_flat and overlap((slices, rows, columns), other)
+        ):
             return _joined([*lesions[:index], *lesions[index + 1 :]], both, flat if flat == other_flat else None)
     return [*lesions, (box, flat)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nasoseg.formats.cases import load_case
 from nasoseg.formats.sources import CaseSource
 from nasoseg.geometry.boxes import bounding_box, box_on, grown
 from nasoseg.geometry.orientation import reorient, reorient_grid
+from nasoseg.geometry.resample import resample
 from nasoseg.grid import Array, Grid, Volume
 from nasoseg.pipeline.align import align_case
 from nasoseg.pipeline.complete_drawing import Drawing
@@ -18,7 +20,9 @@ from nasoseg.pipeline.flags import review_flags
 from nasoseg.pipeline.outline import Outline
 from nasoseg.pipeline.postprocess import Component, ranked_components
 from nasoseg.pipeline.stopwatch import Stopwatch
+from nasoseg.pipeline.working_image import working_image
 from nasoseg.recipe import Postprocessing
+from nasoseg.stages.guide import guide_probability
 from nasoseg.store.result import Flag
 
 NEXT_SLICE, OPEN_END = "draw-next", "open-end"
@@ -31,13 +35,18 @@ def complete_case(source: CaseSource, watch: Stopwatch, drawing: Drawing) -> Fin
     watch.lap("read")
     aligned = align_case(case)
     watch.lap("align")
-    whole = _drawn_slices_first(drawing)
-    tight = bounding_box(whole.voxels)
+    whole, tight = drawing.slices, bounding_box(drawing.slices.voxels)
     assert tight, "an empty drawing is refused when it is read"
+    hint = (drawing.reach, tight[1], tight[2])
     margin = (1, *np.ceil(REACH_MM / whole.grid.spacing_mm[1:] - 0.01).astype(int))
-    box = grown(tight, margin, margin, whole.grid.shape)
-    drawn = whole.cropped(box)
-    completion = complete_slices(drawn, aligned.volumes)
+    box = grown(hint, margin, margin, whole.grid.shape)
+    drawn, guided = whole.cropped(box), None
+    # A tumour's two ends alone say nothing of how wide it is, which the guide must be told.
+    if len(drawing.drawn_on) > 2 or hint != tight:
+        image_on = partial(working_image, aligned.volumes)
+        guided = resample(guide_probability(image_on, whole.grid, hint, whole.voxels), drawn.grid).voxels
+    reach = range(hint[0].start - box[0].start, hint[0].stop - box[0].start)
+    completion = complete_slices(drawn, reach, aligned.volumes, guided)
     watch.lap("refine")
 
     regions, kept, dropped = _regions(drawn, completion.probability)
@@ -51,24 +60,16 @@ def complete_case(source: CaseSource, watch: Stopwatch, drawing: Drawing) -> Fin
     outline = Outline(
         on_source(regions), on_source(completion.probability), kept, dropped, None, box_on(box, whole.grid, grid)
     )
-    flags = (*_advice(drawn, completion, regions == 1, drawing), *review_flags(source, aligned, outline))
+    flags = (*_advice(drawn, reach, completion, regions == 1, drawing), *review_flags(source, aligned, outline))
     watch.lap("clean")
     return Finding(case, aligned, outline, None, flags, is_semi_automatic=True)
 
 
-def next_slice(drawn: Array, probability: Array, mask: Array) -> int:
+def next_slice(drawn: Array, reach: range, probability: Array, mask: Array) -> int:
     """An undrawn slice on which the contour breaks off, or else the one with the most pixels in doubt."""
-    first, *_, last = np.flatnonzero(drawn.any((1, 2)))
     doubt = np.minimum(probability, 1 - probability).sum((1, 2))
-    undrawn = [index for index in range(first, last) if not drawn[index].any()]
+    undrawn = [index for index in reach if not drawn[index].any()]
     return max(undrawn, key=lambda index: (not mask[index].any(), doubt[index]))
-
-
-def _drawn_slices_first(drawing: Drawing) -> Volume:
-    """Otherwise in RAS+ order, so that the way the scan is stored cannot change the result."""
-    axes = reorient_grid(drawing.mask.grid).affine[:3, :3]
-    across = int(np.abs(np.linalg.solve(axes, drawing.mask.grid.affine[:3, drawing.axis])).argmax())
-    return reorient(drawing.mask, axes[:, [across, *(axis for axis in range(3) if axis != across)]])
 
 
 def _regions(drawn: Volume, probability: Array) -> tuple[Array, Component, tuple[Component, ...]]:
@@ -82,8 +83,8 @@ def _regions(drawn: Volume, probability: Array) -> tuple[Array, Component, tuple
     return regions, kept, tuple(components[index] for index in np.flatnonzero(~is_kept))
 
 
-def _advice(drawn: Volume, completion: Completion, mask: Array, drawing: Drawing) -> Iterator[Flag]:
-    wanted = _slice_name(next_slice(drawn.voxels, completion.probability, mask), drawn.grid, drawing)
+def _advice(drawn: Volume, reach: range, completion: Completion, mask: Array, drawing: Drawing) -> Iterator[Flag]:
+    wanted = _slice_name(next_slice(drawn.voxels, reach, completion.probability, mask), drawn.grid, drawing)
     yield Flag(code=NEXT_SLICE, message=f"Most worth drawing next: {wanted}.")
     for end in completion.open_ends:
         name = _slice_name(end, drawn.grid, drawing)

@@ -1,6 +1,7 @@
 """A user's drawn slices: which scan they lie on, and in which plane."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +14,40 @@ from nasoseg.formats.labelled import Images, LabelChoice, LabelFiles
 from nasoseg.formats.nifti import is_nifti
 from nasoseg.formats.sources import CaseSource, Source, option_of, where_is
 from nasoseg.geometry.boxes import bounding_box
+from nasoseg.geometry.orientation import reorient, slices_across
 from nasoseg.geometry.resample import resample
 from nasoseg.grid import Grid, Volume
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """`mask` lies on the reference scan's grid, and was drawn on slices across its `axis`."""
+    """`mask` lies on the reference scan's grid, and was drawn on slices across its `axis`.
+
+    `first` and `last` are the tumour's end slices, counted from 1 in RAS+ order; None means the outermost drawn one.
+    """
 
     mask: Volume
     axis: int
+    first: int | None = None
+    last: int | None = None
+
+    @cached_property
+    def slices(self) -> Volume:
+        """The drawn slices along the first axis, and otherwise RAS+, so that storage cannot change a result."""
+        return reorient(self.mask, slices_across(self.mask.grid, self.axis).affine[:3, :3])
+
+    @cached_property
+    def drawn_on(self) -> list[int]:
+        return np.flatnonzero(self.slices.voxels.any((1, 2))).tolist()
+
+    @property
+    def reach(self) -> slice:
+        """The slices that hold tumour."""
+        return slice(self.first - 1 if self.first else self.drawn_on[0], self.last or self.drawn_on[-1] + 1)
 
 
 def read_drawing(
-    path: Path, source: CaseSource, choice: LabelChoice, *, keep_reference: bool
+    path: Path, source: CaseSource, choice: LabelChoice, ends: tuple[int | None, int | None], *, keep_reference: bool
 ) -> tuple[CaseSource, Drawing]:
     """The drawing, and the case with the scan that was drawn on as its reference: resampling would blur the slices."""
     if not path.is_file():
@@ -51,7 +72,11 @@ def read_drawing(
     placed = Volume(resample(mask, grid, "nearest").voxels > 0.5, grid)
     if placed.voxels.sum() != mask.voxels.sum():
         raise UserError(path, f"reaches outside {where_is(reference)}; check that it was drawn on this scan.")
-    return source, Drawing(placed, _drawing_axis(placed, path))
+    if ends[0] and ends[1] and ends[0] > ends[1]:
+        ends = ends[::-1]
+    drawing = Drawing(placed, _drawing_axis(placed), *ends)
+    _check_reach(drawing, path)
+    return source, drawing
 
 
 def _read_mask(path: Path, source: CaseSource, choice: LabelChoice) -> tuple[Volume, Source]:
@@ -82,18 +107,27 @@ def _fits(mask: Grid, scan: Grid) -> bool:
     return shares_voxels(mask, scan)
 
 
-def _drawing_axis(mask: Volume, path: Path) -> int:
+def _drawing_axis(mask: Volume) -> int:
     """The axis along which the drawing is thinnest, that is, along which the fewest of its voxels have a neighbour."""
     voxels = mask.voxels[bounding_box(mask.voxels)]
     stacks = [np.moveaxis(voxels, axis, 0) for axis in range(3)]
-    axis = min(range(3), key=lambda axis: ((stacks[axis][1:] & stacks[axis][:-1]).sum(), -mask.grid.spacing_mm[axis]))
-    if len(stacks[axis]) == 1:
-        problem = "has one drawn slice, which cannot tell where the tumour ends; draw its top and bottom slices too."
-        raise UserError(path, problem)
-    if stacks[axis].any((1, 2)).all():
+    return min(range(3), key=lambda axis: ((stacks[axis][1:] & stacks[axis][:-1]).sum(), -mask.grid.spacing_mm[axis]))
+
+
+def _check_reach(drawing: Drawing, path: Path) -> None:
+    drawn_on, reach, count = drawing.drawn_on, drawing.reach, len(drawing.slices.voxels)
+    if reach.start > drawn_on[0] or not drawn_on[-1] < reach.stop <= count:
+        drawn = ", ".join(str(index + 1) for index in drawn_on)
+        problem = (
+            f"is drawn on slice {drawn} of {count}, so the tumour cannot run from {reach.start + 1} to {reach.stop}"
+        )
+        raise UserError(path, f"{problem}; count --first and --last as nasoseg preview does.")
+    if len(drawn_on) == 1 and not (drawing.first and drawing.last):
+        problem = f"has one drawn slice ({drawn_on[0] + 1} of {count}), which cannot tell where the tumour ends"
+        raise UserError(path, f"{problem}; name its end slices with --first and --last, or draw them too.")
+    if len(drawn_on) == reach.stop - reach.start:
         raise UserError(
             path,
             "has no undrawn slice between its first and last; "
-            "draw only some slices, all parallel, among them the tumour's top and bottom ones.",
+            "draw only some slices, all parallel, and name the tumour's ends with --first and --last.",
         )
-    return axis

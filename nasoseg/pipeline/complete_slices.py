@@ -1,4 +1,4 @@
-"""The tumour's probability between drawn slices: CODL fitted to those slices, joined with shape interpolation."""
+"""The tumour's probability on undrawn slices: CODL fitted to the drawn ones, joined with their shapes and the guide."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _SMALLEST_MEANT_HOLE_MM2 = 20.0
 _PIXEL_MM = _SMOOTHING_MM = 1.0
 # The shape's log odds. Those at its border make up for a sample that is mostly other tissue.
 _ODDS_AT_BORDER, _ODDS_PER_MM = 1.2, 0.25
+# The guide's log odds count for less where a shape does too. CODL's second lesson leans on both: shape, then guide.
+_GUIDE_WEIGHT_BETWEEN, _GUIDE_WEIGHT_BEYOND, _FIRST_GUESS_WEIGHTS = 0.35, 0.6, (0.5, 0.7)
 # Further outside or inside the shape than this, not even a unanimous vote would overturn it, so none is taken.
 REACH_MM, _SURE_DEPTH_MM = 20.0, 11.0
 
@@ -39,21 +41,34 @@ class Completion:
     open_ends: tuple[int, ...]
 
 
-def complete_slices(drawn: Volume, scans: Mapping[SequenceName, Volume]) -> Completion:
-    """`drawn` has two or more drawn slices along its first axis. On those, the probability is exactly 0 or 1."""
+def complete_slices(
+    drawn: Volume, reach: range, scans: Mapping[SequenceName, Volume], guided: Array | None
+) -> Completion:
+    """`drawn` has drawn slices along its first axis, on which the probability is exactly 0 or 1.
+
+    The tumour lies on the slices in `reach`. `guided` is the guide's probability, needed beyond the drawn ones.
+    """
     areas = drawn.voxels.sum((1, 2))
-    first, *_, last = np.flatnonzero(areas).tolist()
+    first, last = np.flatnonzero(areas)[[0, -1]].tolist()
     depth_mm = depth_between_slices(drawn, rounded=True)
+    prior_odds = _ODDS_AT_BORDER + _ODDS_PER_MM * depth_mm
+    first_guess = prior_odds.copy()
+    if guided is not None:
+        guide_odds = log_odds(guided)
+        first_guess = _FIRST_GUESS_WEIGHTS[0] * prior_odds + _FIRST_GUESS_WEIGHTS[1] * guide_odds
+        prior_odds += _GUIDE_WEIGHT_BETWEEN * guide_odds
+        for outer, end in ((slice(reach.start, first), first), (slice(last + 1, reach.stop), last)):
+            first_guess[outer] = prior_odds[outer] = _GUIDE_WEIGHT_BEYOND * guide_odds[outer]
+            depth_mm[outer] = depth_mm[end].clip(None, 0)
     asked = (areas == 0)[:, None, None] & (depth_mm > -REACH_MM) & (depth_mm < _SURE_DEPTH_MM)
-    steps_out = ((first, first - 1), (last, last + 1))
-    beyond = {end: outer for end, outer in steps_out if 0 <= outer < len(areas)}
+    steps_out = ((reach[0], reach[0] - 1), (reach[-1], reach[-1] + 1))
+    beyond = {end: outer for end, outer in steps_out if areas[end] and 0 <= outer < len(areas)}
     for end, outer in beyond.items():
         asked[outer] = drawn.voxels[end]
     near = (depth_mm[areas > 0] > -REACH_MM).any(0) & (areas > 0)[:, None, None]
-    shape_odds = _ODDS_AT_BORDER + _ODDS_PER_MM * depth_mm
-    odds = _texture_odds(drawn, scans, near, asked, shape_odds)
+    odds = _texture_odds(drawn, scans, near, asked, first_guess)
 
-    probability = expit(odds + shape_odds)
+    probability = expit(odds + prior_odds)
     probability = ndimage.gaussian_filter(probability, _SMOOTHING_MM / drawn.grid.spacing_mm[1:], axes=(1, 2))
     # Only a drawing with a hole of its own, such as the airway, says that the tumour may have any.
     largest_hole_px = max(_holes(plane).sum() for plane in drawn.voxels[areas > 0])
@@ -66,7 +81,7 @@ def complete_slices(drawn: Volume, scans: Mapping[SequenceName, Volume]) -> Comp
 
 
 def _texture_odds(
-    drawn: Volume, scans: Mapping[SequenceName, Volume], known: Array, asked: Array, shape_odds: Array
+    drawn: Volume, scans: Mapping[SequenceName, Volume], known: Array, asked: Array, prior_odds: Array
 ) -> Array:
     """CODL's log odds where `asked`, having learnt where `known`. Zero elsewhere, or with too little to learn.
 
@@ -86,9 +101,9 @@ def _texture_odds(
             odds[asked] = log_odds(tumour_share(codl, image, np.argwhere(asked)))
 
         learn_from(sample, tumour)
-        # Beyond the outermost slices the shape's odds are -inf, which interpolation cannot take.
-        between = np.isfinite(shape_odds).any((1, 2), keepdims=True)
-        guess = odds + resample(Volume(np.where(between, shape_odds, 0), drawn.grid), grid).voxels
+        # Beyond the outermost slices the prior's odds are -inf, which interpolation cannot take.
+        between = np.isfinite(prior_odds).any((1, 2), keepdims=True)
+        guess = odds + resample(Volume(np.where(between, prior_odds, 0), drawn.grid), grid).voxels
         guess = ndimage.gaussian_filter(guess, _SMOOTHING_MM / _PIXEL_MM, axes=(1, 2))
         sure = some_of(np.argwhere(asked & between & (np.abs(guess) > _SURE_ODDS)), _GUESSED_SAMPLES, rng)
         learn_from(np.vstack([sample, sure]), np.where(asked, guess > 0, tumour))

@@ -141,13 +141,6 @@ def _is_own_case(path: Path) -> bool:
     return False
 
 
-def remove_unlisted_cases(folder: Path) -> None:
-    """A cache written over a larger one must not pass on that one's patients."""
-    listed = {_case_file(folder, entry.number) for entry in read_index(folder).cases}
-    for path in set(folder.glob("case-[0-9][0-9][0-9][0-9].npz")) - listed:
-        path.unlink()
-
-
 def _case_file(folder: Path, number: int) -> Path:
     return folder / f"case-{number:04}.npz"
 

@@ -42,7 +42,9 @@ def segment(
         int | None, typer.Option("--jobs", "-j", min=1, max=256, help="Cases at a time.", show_default="one a core")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Redo every case, even over edited outputs.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Redo every case, keeping no earlier outputs but those you edited.")
+    ] = False,
 ) -> None:
     """Outline the tumour in one patient or in folders of patients."""
     if not (inputs or t1 or t2 or t1ce):
@@ -96,6 +98,8 @@ def _leaves_folder(path: Path) -> bool:
 
 def _tell(outcome: "Outcome", output: Path) -> None:
     result = outcome.result
+    for note in outcome.notes:
+        say(note)
     if result.error:
         say(result.error)
         return

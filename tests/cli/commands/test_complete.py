@@ -62,6 +62,19 @@ def test_it_follows_the_image_where_shapes_cannot(complete, tmp_path):
     assert all((tmp_path / "out" / name).exists() for name in ("case/preview.png", "summary.csv", "index.html"))
 
 
+def test_one_slice_and_the_numbers_of_the_ends_are_enough(complete, tmp_path):
+    assert complete(only([5]), "--first", 3, "--last", 9).status == 0
+    mask = mask_in(tmp_path)
+    np.testing.assert_array_equal(mask[[0, 1, 5, 9, 10]], TRUTH[[0, 1, 5, 9, 10]])
+    assert dice(np.delete(mask, 5, 0), np.delete(TRUTH, 5, 0)) > 0.85
+
+
+@pytest.mark.parametrize(("first", "last"), [(7, 9), (3, 5), (3, 12)])
+def test_ends_that_leave_out_the_drawing_or_the_scan_are_refused(complete, first, last):
+    outcome = complete(only([5]), "--first", first, "--last", last)
+    assert outcome.status == 1 and "is drawn on slice 6 of 11" in outcome.err
+
+
 def test_the_slice_in_most_doubt_is_named_by_index_and_position(complete, tmp_path):
     scan = np.where(K == 7, np.random.default_rng(1).normal(145, 8, SHAPE), SCAN)
     write_nifti(tmp_path / "case/T2.nii.gz", Volume(scan.astype(np.int16), GRID))
