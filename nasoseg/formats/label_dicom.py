@@ -78,7 +78,7 @@ def _of_this_study(
     def claim(roi: Roi, drawn_on: ImageStack, study: Sequence[ImageStack]) -> tuple[bool, bool, int]:
         frames = {stack.grid.frame for stack in study if stack.grid.frame}
         target = drawn_on.grid.frame
-        is_linked = bool(target and any(routes_between(frame, target, folder.registrations) for frame in frames))
+        is_linked = any(routes_between(frame, target, folder.registrations, stacks) for frame in frames if target)
         return drawn_on in study, is_linked, max(nearness(roi.path, stack) for stack in study)
 
     kept, is_disputed = [], False

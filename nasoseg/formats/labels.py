@@ -241,7 +241,8 @@ def _carried(
 
         if registrations is None:
             registrations = discover(files.folder).registrations
-        link = link_frames(target, drawn_on, registrations, where_is(image))
+        stacks = [one for one in (reference, image) if isinstance(one, ImageStack)]
+        link = link_frames(target, drawn_on, registrations, where_is(image), stacks)
         return moved(mask, np.linalg.inv(link.transform), target.grid.frame)
     from nasoseg.geometry.registration import align_sequence
 

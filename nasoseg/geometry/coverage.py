@@ -54,7 +54,7 @@ class Coverage:
     def tissue_mm(self) -> Array:
         """Evenly spread points at which it shows the patient."""
         steps = np.maximum(2 * _SAMPLE_STEP_MM // self.volume.grid.spacing_mm, 1).astype(int)
-        sample = self.volume.voxels[*(slice(step // 2, None, step) for step in steps)]
+        sample = self.volume.voxels[*(slice(step // 2, None, step) for step in steps)].astype(np.float32)
         dark, bright = np.percentile(sample, (1, 99)) if sample.size else (0, 0)
         return self.volume.grid.to_patient(
             np.argwhere(sample > dark + _TISSUE_ABOVE * (bright - dark)) * steps + steps // 2

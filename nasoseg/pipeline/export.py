@@ -102,7 +102,7 @@ def write_structures(
             check_one_patient([mr_stack, stack], "give this patient's own CT")
             mr, ct = read_stack(mr_stack), read_stack(stack)
             registrations = list(dict.fromkeys(file.resolve() for file in (*registrations, *folder.registrations)))
-            link = link_frames(mr, ct, registrations, stack.where)
+            link = link_frames(mr, ct, registrations, stack.where, (mr_stack, stack))
             method = link.method
             if method == "mutual information":
                 from nasoseg.report.fusion import write_fusion

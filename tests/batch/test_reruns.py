@@ -153,7 +153,7 @@ def test_real_scans_with_no_model_are_refused_from_their_headers(segment, tmp_pa
         write_phantom(tmp_path / "real" / name, 1, mark=None, shape=(8, 64, 56))
         truncate(tmp_path / "real" / name / "T1CE.nii.gz")  # reading would find this first
     outcome = segment(tmp_path / "real")
-    assert outcome.status == 1 and outcome.err.count("nasoseg complete") == 2
+    assert outcome.status == 1 and outcome.err.count("--hint") == 2
 
 
 def test_an_unexpected_exception_fails_the_case_without_quoting_it(segment, tmp_path, out, monkeypatch):

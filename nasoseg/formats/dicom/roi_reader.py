@@ -17,6 +17,7 @@ from nasoseg.errors import UserError
 from nasoseg.formats.archives import shown
 from nasoseg.formats.dicom.roi import FLIP_LPS, MANUFACTURER, ImageReference, Roi, mark_of
 from nasoseg.formats.identity import identity_from
+from nasoseg.formats.names import respelt
 from nasoseg.geometry.contours import trace_polygons
 from nasoseg.grid import Array
 
@@ -92,7 +93,7 @@ def _structures(dataset: Dataset, path: Path) -> Iterator[Roi]:
     for item in dataset.ROIContourSequence:
         drawn[item.get("ReferencedROINumber")] += _items(item, "ContourSequence")
     for item in dataset.StructureSetROISequence:
-        name, listed = str(item.get("ROIName") or f"ROI {item.ROINumber}"), drawn[item.ROINumber]
+        name, listed = _name(item, "ROIName", f"ROI {item.ROINumber}"), drawn[item.ROINumber]
         contours = [one for one in listed if one.get("ContourGeometricType") in _CLOSED and "ContourData" in one]
         polygons = tuple(points for points in map(_points_mm, contours) if len(points) >= 3)
         if listed and not polygons:
@@ -154,7 +155,7 @@ def _segments(dataset: Dataset, path: Path) -> Iterator[Roi]:
     for segment in dataset.SegmentSequence:
         if not (number := segment.SegmentNumber) and dataset.SegmentationType == "LABELMAP":
             continue  # the background
-        name = str(segment.get("SegmentLabel") or f"Segment {number}")
+        name = _name(segment, "SegmentLabel", f"Segment {number}")
         yield Roi(
             path,
             name,
@@ -195,6 +196,10 @@ def _placement(groups: list[Dataset], path: Path) -> tuple[Array, Array]:
     if not (origin and cosines and spacing):
         raise UserError(shown(path), "does not say where its frames lie in the patient; export it as an RTSTRUCT.")
     return np.array(origin, float), np.array(cosines, float).reshape(2, 3)[::-1] * np.array(spacing, float)[:, None]
+
+
+def _name(item: Dataset, keyword: str, otherwise: str) -> str:
+    return respelt(str(item.get(keyword) or otherwise), "latin-1")
 
 
 def _is_ours(dataset: Dataset) -> bool:

@@ -176,5 +176,6 @@ def test_a_drawing_named_like_a_sequence_is_not_read_as_a_scan(complete, tmp_pat
 def test_an_edited_mask_is_not_replaced_unasked(complete, tmp_path):
     complete(only(DRAWN))
     write_nifti(edited := tmp_path / "out/case/mask.nii.gz", Volume(only([2, 8]).astype(np.uint8), GRID))
-    assert "--overwrite" in complete(edited).err
+    assert "--overwrite" in complete(only(DRAWN)).err
+    assert "is also an input" in complete(edited, "--overwrite").err
     np.testing.assert_array_equal(mask_in(tmp_path), only([2, 8]))
