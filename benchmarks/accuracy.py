@@ -14,20 +14,20 @@ from statistics import mean, median
 from benchmarks.commands import run
 from nasoseg.case import SEQUENCES
 from nasoseg.devices import choose_device
+from nasoseg.discovery.cases import load_case, open_cases
+from nasoseg.discovery.sources import CaseSource
+from nasoseg.evaluation.metrics import score
 from nasoseg.experiments.scoring import LocaliserAlone
-from nasoseg.formats.cases import CaseSource, open_cases
-from nasoseg.formats.nifti import read_nifti
 from nasoseg.geometry.boxes import bounding_box, box_between, box_on, box_voxels
+from nasoseg.geometry.masks import dice
 from nasoseg.grid import Volume
-from nasoseg.metrics.overlap import dice
-from nasoseg.metrics.scores import score
-from nasoseg.pipeline.outline import outline
-from nasoseg.pipeline.segment import SegmentOptions, make_ready
-from nasoseg.pipeline.stopwatch import Stopwatch
-from nasoseg.pipeline.working_image import working_grid
+from nasoseg.inference.align import align_case
+from nasoseg.inference.model import Model, open_model
+from nasoseg.inference.outline import Stopwatch, outline
+from nasoseg.inference.preprocess import working_grid, working_image
+from nasoseg.io.nifti import read_nifti
+from nasoseg.outputs.result import MASK_FILE, read_result
 from nasoseg.stages.chain import Chain, build_chain
-from nasoseg.store.model import Model, open_model
-from nasoseg.store.result import MASK_FILE, read_result
 
 TARGETS = "mean Dice ≥ 0.79, median ≥ 0.82, mean HD95 < 9 mm, mean share in the box ≥ 0.95, median box ratio ≤ 2"
 
@@ -91,8 +91,11 @@ def print_subsets(cases: Path, model: Model) -> None:
     chain.load(model.folder)
     chain = replace(chain, refiners={"localiser alone": LocaliserAlone(), **chain.refiners})  # type: ignore[dict-item]
     with open_cases([cases]) as sources:
-        ready = [make_ready(one, Stopwatch(), SegmentOptions(model)) for one in sources if isinstance(one, CaseSource)]
-    pairs = [(case.image, truth_of(case.source.folder)) for case in ready if case.image]
+        loaded = {one.folder: load_case(one) for one in sources if isinstance(one, CaseSource)}
+    pairs = [
+        (working_image(align_case(case).volumes, working_grid(case.image.grid, chain.recipe.grid)), truth_of(folder))
+        for folder, case in loaded.items()
+    ]
     print("Sequences", *chain.refiners, sep=" | ")
     for subset in (subset for count in (3, 2, 1) for subset in combinations(SEQUENCES, count)):
         cells = []

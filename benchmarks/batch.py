@@ -27,7 +27,7 @@ import nibabel as nib
 import numpy as np
 import psutil  # type: ignore[import-untyped]
 
-from nasoseg.store.result import RESULT_FILE
+from nasoseg.outputs.result import RESULT_FILE
 from nasoseg.threads import usable_cores
 
 TARGET_SPEED_UP, TARGET_GROWTH, TARGET_PREVIEW_SHARE = 25, 0.10, 0.15

@@ -14,19 +14,17 @@ import numpy as np
 import typer
 from scipy.special import expit
 
-from nasoseg.formats.nifti import read_nifti
+from nasoseg.errors import silent
 from nasoseg.geometry.boxes import bounding_box, box_between, box_limits, box_on, grown, whole_box
+from nasoseg.geometry.masks import dice
 from nasoseg.geometry.resample import resample
 from nasoseg.grid import Array, Box, Volume
-from nasoseg.metrics.overlap import dice
-from nasoseg.pipeline.postprocess import adaptive_median, ranked_components
-from nasoseg.pipeline.working_image import working_grid, working_image
-from nasoseg.progress import silent
+from nasoseg.inference.outline import adaptive_median, ranked_components
+from nasoseg.inference.preprocess import working_grid, working_image
+from nasoseg.io.nifti import read_nifti
 from nasoseg.recipe import MultiViewRecipe, Recipe, load_recipe
 from nasoseg.stages.multiview_refiner import MultiViewRefiner
-from nasoseg.stages.refiner import BoxedCase
-from nasoseg.training.cache import PreparedCase
-from nasoseg.training.run import Run
+from nasoseg.stages.refiner import BoxedCase, PreparedCase, Run
 
 MARGIN, EDGE_SHARPNESS = (0, 15, 15), 6
 RECIPES = ("codl", "svm", "misl", "mvda-vc", "pca", "codl-paper")

@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from nasoseg.formats.cases import CaseSource, open_cases
-from nasoseg.formats.label_values import read_tumour
+from nasoseg.datasets.label_files import read_tumour
+from nasoseg.discovery.cases import load_case, open_cases
+from nasoseg.discovery.sources import CaseSource
+from nasoseg.geometry.masks import depth_between_slices, dice
 from nasoseg.geometry.orientation import reorient
-from nasoseg.geometry.shape_interpolation import depth_between_slices
 from nasoseg.grid import Array, Volume
-from nasoseg.metrics.overlap import dice
-from nasoseg.pipeline.complete import OPEN_END, complete_case
-from nasoseg.pipeline.complete_drawing import Drawing
-from nasoseg.pipeline.stopwatch import Stopwatch
+from nasoseg.inference.complete import OPEN_END, complete_case
+from nasoseg.inference.drawing import Drawing
+from nasoseg.inference.outline import Stopwatch
 
 
 def only_slices(truth: Volume, slices: list[int]) -> Volume:
@@ -29,7 +29,7 @@ def only_slices(truth: Volume, slices: list[int]) -> Volume:
 def completed(source: CaseSource, truth: Volume, slices: list[int]) -> tuple[Array, int, bool]:
     """The mask, the slice that is advised next, and whether the tumour is said to go on."""
     first, last = (np.flatnonzero(reorient(truth).voxels.any((1, 2)))[[0, -1]] + 1).tolist()
-    finding = complete_case(source, Stopwatch(), Drawing(only_slices(truth, slices), 0, first, last))
+    finding = complete_case(load_case(source), Stopwatch(), Drawing(only_slices(truth, slices), 0, first, last))
     advised = int(re.findall(r"k = (\d+)", finding.flags[0].message)[0])
     return finding.outline.mask.voxels, advised, any(flag.code == OPEN_END for flag in finding.flags)
 

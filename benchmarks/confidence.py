@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 
 from benchmarks.accuracy import CaseScore, print_summary, segment_and_score
 from benchmarks.commands import run
-from nasoseg.store.model import open_model
+from nasoseg.inference.model import open_model
 
 POOR_DICE = 0.7
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nasoseg.formats.nifti import write_nifti
 from nasoseg.geometry.resample import resample, resample_mask, respaced
 from nasoseg.grid import Shape, Volume
+from nasoseg.io.nifti import write_nifti
 from sample_data.generator import Phantom, make_phantom
 from sample_data.generator.cases import write_dicom_case, write_nifti_case
 

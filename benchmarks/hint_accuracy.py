@@ -11,15 +11,16 @@ import typer
 from numpy.random import Generator
 
 from benchmarks.commands import markdown_table
-from nasoseg.formats.cases import CaseSource, open_cases
-from nasoseg.formats.hints import Hints
-from nasoseg.formats.label_values import read_tumour
+from nasoseg.datasets.label_files import read_tumour
+from nasoseg.discovery.cases import load_case, open_cases
+from nasoseg.discovery.sources import CaseSource
 from nasoseg.geometry.boxes import bounding_box, box_between, box_limits
+from nasoseg.geometry.masks import dice
 from nasoseg.grid import Array, Box, Shape, Volume
-from nasoseg.metrics.overlap import dice
-from nasoseg.pipeline.segment import SegmentOptions, find_tumour
-from nasoseg.pipeline.stopwatch import Stopwatch
-from nasoseg.store.catalogue import find_model
+from nasoseg.inference.hints import Hints
+from nasoseg.inference.model import load_model
+from nasoseg.inference.outline import Stopwatch
+from nasoseg.inference.segment import SegmentOptions, find_tumour
 
 TARGETS = "real NPC slices 0.86 at a tenth and 0.78 at a quarter; glioma/test 0.80 at a tenth"
 
@@ -34,7 +35,7 @@ def rough_box(truth: Volume, share: float, rng: Generator) -> Box:
 
 def ellipsoid_in(box: Box, shape: Shape) -> Array:
     starts, stops = box_limits(box)
-    offsets = (np.moveaxis(np.indices(stops - starts), 0, -1) + 0.5) / (stops - starts) * 2 - 1
+    offsets = (np.moveaxis(np.indices((stops - starts).tolist()), 0, -1) + 0.5) / (stops - starts) * 2 - 1
     mask = np.zeros(shape, bool)
     mask[box] = (offsets**2).sum(-1) <= 1
     return mask
@@ -44,12 +45,12 @@ def main(cohort: Path, model: str | None = None, repeats: int = 3) -> None:
     with open_cases([cohort]) as found:
         sources = [source for source in found if isinstance(source, CaseSource)]
     truths = [read_tumour(source.folder / "label.nii.gz", ()) for source in sources]
-    rng, rows, chosen = np.random.default_rng(0), [], find_model(model) if model else None
+    rng, rows, chosen = np.random.default_rng(0), [], load_model(model) if model else None
     for share in (0.1, 0.25):
         scores, flags = [], Counter[str]()
         for source, truth in [*zip(sources, truths, strict=True)] * repeats:
             hint = rough_box(truth, share, rng)
-            finding = find_tumour(source, Stopwatch(), SegmentOptions(chosen, hints=Hints((hint,))))
+            finding = find_tumour(load_case(source), Stopwatch(), SegmentOptions(chosen, hints=Hints((hint,))))
             masks = (finding.outline.mask.voxels, ellipsoid_in(hint, truth.grid.shape))
             scores.append([dice(mask, truth.voxels) for mask in masks])
             flags.update(flag.code for flag in finding.flags)

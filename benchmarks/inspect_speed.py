@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
-from nasoseg.formats.cases import CaseSource, load_case, open_cases
+from nasoseg.discovery.cases import load_case, open_cases
+from nasoseg.discovery.sources import CaseSource
 
 FILE_COUNTS = (3_000, 30_000)
 SLICES = 30

@@ -14,11 +14,11 @@ import typer
 from numpy.random import Generator
 
 from nasoseg.case import SEQUENCES
-from nasoseg.formats.nifti import read_nifti
+from nasoseg.geometry.orientation import distance_mm, rigid
 from nasoseg.geometry.registration import align_sequence
 from nasoseg.geometry.resample import moved, resample
-from nasoseg.geometry.rigid import distance_mm, rigid
 from nasoseg.grid import Array, Grid, Volume
+from nasoseg.io.nifti import read_nifti
 
 CLINICAL_SHAPE, CLINICAL_SPACING_MM = (36, 512, 512), (5, 0.43, 0.43)
 

@@ -19,12 +19,12 @@ from numpy.random import Generator
 from benchmarks.accuracy import truth_of
 from benchmarks.commands import run
 from nasoseg.case import SEQUENCES
-from nasoseg.formats.nifti import read_nifti, write_nifti
 from nasoseg.geometry.boxes import bounding_box, box_limits, enclosing
+from nasoseg.geometry.masks import dice
 from nasoseg.geometry.resample import moved, resample, resample_mask, respaced
 from nasoseg.grid import Grid, Volume
-from nasoseg.metrics.overlap import dice
-from nasoseg.store.result import MASK_FILE
+from nasoseg.io.nifti import read_nifti, write_nifti
+from nasoseg.outputs.result import MASK_FILE
 
 LARGEST_DROP = 0.03
 Scans = dict[str, Volume]

@@ -19,13 +19,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from nasoseg.formats.dicom.discovery import discover
-from nasoseg.formats.dicom.structures import list_rois, read_roi
-from nasoseg.formats.nifti import read_nifti
 from nasoseg.geometry.orientation import reorient
 from nasoseg.geometry.resample import resample, resample_mask, respaced
 from nasoseg.grid import Volume
-from nasoseg.pipeline.export import DEFAULT_NAME, Structure, write_structures
+from nasoseg.io.dicom.folder import discover
+from nasoseg.io.dicom.roi_masks import read_roi
+from nasoseg.io.dicom.rois import list_rois
+from nasoseg.io.nifti import read_nifti
+from nasoseg.outputs.structure_set import DEFAULT_NAME, NamedMask, write_structures
 from sample_data.generator import make_phantom
 from sample_data.generator.dicom import mr_header, write_series
 from sample_data.generator.phantom import AXIAL_AXES
@@ -39,7 +40,7 @@ Writer = Callable[[Volume, Path], object]
 
 def open_with_nasoseg(series: Path) -> Writer:
     (stack,) = discover(series).stacks
-    return lambda mask, path: write_structures(path, [Structure(DEFAULT_NAME, mask)], stack)
+    return lambda mask, path: write_structures(path, [NamedMask(DEFAULT_NAME, mask)], stack)
 
 
 def open_with_rt_utils(series: Path) -> Writer:

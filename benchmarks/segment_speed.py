@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.commands import cost_of, markdown_table, median_cost
-from nasoseg.store.catalogue import find_model
+from nasoseg.inference.model import load_model
 
 TARGETS = "under 1 GB; CODL at most 2 times DCNet; nnU-Net 2d at least 20 times, 3d_fullres at least 100 times"
 
@@ -26,7 +26,7 @@ def main() -> None:
         segment = ("segment", arguments.case, "-o", output, "--model", arguments.model, "--overwrite")
         costs = {
             f"nasoseg, {refiner}": median_cost(5, *segment, "--refiner", refiner)
-            for refiner in find_model(arguments.model).manifest.stages
+            for refiner in load_model(arguments.model).manifest.stages
             if refiner != "localiser"
         }
     costs |= {name: cost_of(shlex.split(command)) for name, command in arguments.peer}

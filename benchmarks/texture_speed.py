@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nasoseg.case import SEQUENCES
 from nasoseg.grid import Array
+from nasoseg.inference.preprocess import working_image
 from nasoseg.multiview.cooccurrence import grey_levels
 from nasoseg.multiview.texture import FAMILY_SIZES, WINDOW_PX, texture_features
-from nasoseg.pipeline.working_image import working_image
 from nasoseg.threads import thread_count
 from sample_data.generator import make_phantom
 from tests.support.texture import SKIMAGE_PROPERTIES, glcm_by_skimage, skimage_properties

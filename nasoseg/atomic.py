@@ -1,5 +1,6 @@
 """Users' files are safe: outputs appear whole or not at all, replace only earlier outputs, and leave no litter."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -7,8 +8,9 @@ import stat
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,11 +20,14 @@ from nasoseg.errors import UserError
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+
 _TEMPORARY_NAME = re.compile(r"\.nasoseg-[0-9a-f]{12}-.*|nasoseg-[a-z]+-[0-9a-f]{32}(\.in-use)?", re.DOTALL)
 _IN_USE = ".in-use"
 _LOCK_TAKEN_WITHIN_S = 60
 _LOCK_FILE = ".nasoseg.lock"
 _LOCK_WAIT_S = 1
+# In place of TMPDIR, where workers on other machines must see the scratch folders.
+scratch_home: ContextVar[Path | None] = ContextVar("scratch_home", default=None)
 
 
 @contextmanager
@@ -58,7 +63,7 @@ def check_target(
             problem = "was not written by nasoseg, so it is never replaced; move it away, or put the output elsewhere."
             raise UserError(target, problem)
     if not overwrite:
-        raise UserError(target, "exists already; replace it with --overwrite, or put the output elsewhere.")
+        raise UserError(target, "exists already; replace it with `overwrite`, or put the output elsewhere.")
 
 
 def begins_with(*starts: bytes) -> Callable[[Path], bool]:
@@ -145,7 +150,7 @@ def clear_scratch() -> None:
 
 def scratch_folder(prefix: str) -> AbstractContextManager[Path]:
     """A private folder in TMPDIR that the next run clears if this one is killed. `prefix` is "nasoseg-WORD-"."""
-    return _temporary(Path(tempfile.gettempdir(), f"{prefix}{uuid.uuid4().hex}"), 0o700)
+    return _temporary(Path(scratch_home.get() or tempfile.gettempdir(), f"{prefix}{uuid.uuid4().hex}"), 0o700)
 
 
 @contextmanager
@@ -186,7 +191,9 @@ def claimed(folder: Path) -> Iterator[Path]:
             try:
                 held.enter_context(lock.acquire(_LOCK_WAIT_S))
             except Timeout as error:
-                problem = "is in use by another run of nasoseg; wait for it to end, or choose another place with -o."
+                problem = (
+                    "is in use by another run of nasoseg; wait for it to end, or choose another place with `output`."
+                )
                 raise UserError(folder, problem) from error
             work = held.enter_context(_temporary(_staging_in(folder.absolute(), "work")))
         yield work
@@ -227,3 +234,47 @@ def whole_folder(target: Path, *, last: str | None = None) -> Iterator[Path]:
             (target / last).unlink(missing_ok=True)
         for file in sorted(staging.iterdir(), key=lambda file: file.name == last):
             file.replace(target / file.name)
+
+
+def check_own(checksums: Path, names: Iterable[str]) -> None:
+    """Refuse unless the named files beside `checksums` are absent, or still as an earlier run wrote them."""
+    for path in _foreign_files(checksums, names):
+        raise UserError(path, "was edited, or not written by nasoseg; move it, or add `overwrite`, which renames it.")
+
+
+def write_own(checksums: Path, contents: Mapping[str, bytes]) -> None:
+    """A file that the user wrote or changed is kept, as NAME-edited-1 and so on."""
+    for path in _foreign_files(checksums, contents):
+        set_aside(path)
+    # The old checksums stay until all files are in place, so that a run killed in between can be repeated.
+    new = sorted(map(_checksum, contents.values()))
+    _write(checksums, "\n".join([*_known(checksums), *new]).encode())
+    for name, content in contents.items():
+        _write(checksums.parent / name, content)
+    _write(checksums, "\n".join(new).encode())
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _known(checksums: Path) -> list[str]:
+    with suppress(OSError):
+        return checksums.read_text("ascii", "ignore").split()
+    return []
+
+
+def _foreign_files(checksums: Path, names: Iterable[str]) -> list[Path]:
+    known = _known(checksums)
+    present = [path for name in names if (path := checksums.parent / name).exists()]
+    return [path for path in present if not (path.is_file() and _checksum(path.read_bytes()) in known)]
+
+
+def _write(path: Path, content: bytes) -> None:
+    with whole_file(path) as staged:
+        staged.write_bytes(content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

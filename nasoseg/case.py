@@ -1,10 +1,15 @@
 """One patient's scans, in memory."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from nasoseg.errors import Place
 from nasoseg.grid import Array, Grid, Volume
+
+if TYPE_CHECKING:
+    from nasoseg.discovery.sources import CaseSource
+
 
 SequenceName = Literal["T1", "T2", "T1CE"]
 SEQUENCES: tuple[SequenceName, ...] = ("T1", "T2", "T1CE")
@@ -16,23 +21,68 @@ TISSUE_LEVEL = 0.25
 class Scan:
     """`where` names the file or series for messages and results, and never holds a patient's name from a header.
 
-    `label` names it after --t1 and its like. It `is_settled` if the user has said which sequence it is.
+    `short_name` names it after `t1` and its like. It `is_settled` if the user has said which sequence it is.
     """
 
     volume: Volume
     where: str
     is_phantom: bool = False
-    label: str = ""
+    short_name: str = ""
     is_settled: bool = False
     blank_slices: tuple[int, ...] = ()  # within the volume, from 0
 
 
+class ScanOptions(TypedDict, total=False):
+    """Which series to read. A sequence is named by a file, a folder or a series number, or left out by "none"."""
+
+    t1: Place | int | None
+    t2: Place | int | None
+    t1ce: Place | int | None
+    reference: str | None
+    rules: Place | None
+
+
+class CohortKeywords(ScanOptions, total=False):
+    """Also which part of each label is the tumour, and whether to go on without the cases that cannot be used."""
+
+    label: int | Sequence[int] | None
+    roi: str | Sequence[str] | None
+    skip_bad: bool
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Digests of where the input lies, of what it holds, and of the model and options. Empty if not known."""
+
+    places: tuple[str, ...] = ()
+    scans: str = ""
+    settings: str = ""
+
+
 @dataclass(frozen=True)
 class Case:
+    """One patient's scans. `source` says which files they came from and whose they are; arrays have none."""
+
     name: str
     scans: Mapping[SequenceName, Scan]
     reference: SequenceName
     spare_t1s: tuple[Scan, ...] = ()  # not used, but they may show which T1 has contrast
+    source: "CaseSource | None" = field(default=None, repr=False)
+    origin: Origin = field(default=Origin(), repr=False)
+
+    @staticmethod
+    def from_arrays(
+        *, affine: Array | None = None, name: str = "case", reference: str | None = None, **scans: Any
+    ) -> "Case":
+        """`t1`, `t2` and `t1ce` are nibabel or SimpleITK images, or arrays (i, j, k) that `affine` places in RAS+."""
+        from nasoseg.discovery.cases import case_from_arrays
+
+        return case_from_arrays(scans, affine, name, reference)
+
+    @property
+    def image(self) -> Volume:
+        """The reference scan, on whose grid all results lie."""
+        return self.scans[self.reference].volume
 
     @property
     def is_phantom(self) -> bool:
@@ -60,3 +110,6 @@ class WorkingImage:
         voxels = self.voxels.copy()
         voxels[:, [name not in subset for name in SEQUENCES]] = 0
         return replace(self, voxels=voxels, sequences=tuple(name for name in self.sequences if name in subset))
+
+
+Colour = tuple[int, int, int]

@@ -2,18 +2,22 @@
 
 import ctypes
 import errno
+import getpass
 import logging
 import os
 import platform
 import re
+import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
 
 from nasoseg.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _OUT_OF_MEMORY = re.compile("out of memory|allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
@@ -28,16 +32,15 @@ def choose_device(name: str = "auto", own_card: Callable[[int], int] | None = No
 
                 torch.cuda.set_device(own_card(count))
             if not (fault := _fault_of(kind)):
-                _tell_once(f"Using {described(kind)}.")
+                _tell_once(f"Using {device_name(kind)}.")
                 return kind
             if name != "auto":
-                raise UserError(f"--device {name}", f"{fault}; use --device cpu.")
+                raise UserError(f"`device` {name}", f"{fault}; use `device` cpu.")
             _tell_once(f"Using the CPU, as {fault}.")
-    _keep_freed_memory()
     return "cpu"
 
 
-def described(device: str) -> str:
+def device_name(device: str) -> str:
     if not device.startswith("cuda"):
         return "the CPU" if device == "cpu" else "Apple's GPU (mps)"
     import torch
@@ -94,9 +97,23 @@ def _fault_of(kind: str) -> str | None:
     return None
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each large array to the kernel, and faulting the pages back in costs more than the arithmetic."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+def own_device(name: str) -> str:
+    return choose_device(name, own_slot)
+
+
+def own_slot(count: int) -> int:
+    """The first of `count` slots that no living process holds; if all are held, they are shared."""
+    held = _claim(count)
+    return held[0] if held else os.getpid() % count
+
+
+@cache  # keeps the lock for the life of the process
+def _claim(count: int) -> tuple[int, BaseFileLock] | None:
+    for slot in range(count):
+        lock = FileLock(Path(tempfile.gettempdir(), f"nasoseg-{getpass.getuser()}-gpu{slot}.lock"), thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except OSError:
+            continue
+        return slot, lock
+    return None

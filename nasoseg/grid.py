@@ -6,13 +6,12 @@ Every array is indexed (slice, row, column), and every patient coordinate is RAS
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
-from os import PathLike
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nasoseg.errors import UserError
+from nasoseg.errors import Place, UserError
 
 Array = NDArray[Any]
 Shape = tuple[int, int, int]
@@ -83,7 +82,7 @@ class Volume:
         return Volume(self.voxels[box], self.grid.cropped(box))
 
 
-def check_grid(grid: Grid, where: str | PathLike[str]) -> None:
+def check_grid(grid: Grid, where: Place) -> None:
     """Refuse, from the header alone, a grid that is degenerate or past the size limits."""
     if min(grid.shape) < 1 or not np.isfinite(grid.affine).all() or grid.voxel_ml <= 1e-5 * prod(grid.spacing_mm):
         raise UserError(where, "the header gives no usable size or orientation; export the scan again.")

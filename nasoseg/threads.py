@@ -1,24 +1,17 @@
 """How many threads work, and how they wait for each other."""
 
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-
-def limit_spinning() -> None:
-    """Call this before NumPy and torch are imported.
-
-    GNU OpenMP's threads spin for long, which makes the networks many times slower once another program takes a core.
-    Sleeping at once halves their speed on an idle machine. A short spin costs little in either.
-    """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-    # OpenBLAS's threads otherwise spin for 2²⁸ cycles after each product, on the cores that `in_threads` needs.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+_LIMITING = threading.Lock()
+_limits: list[Any] = []
 
 
 def usable_cores() -> int:
@@ -39,8 +32,22 @@ def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> lis
     if (count := min(thread_count(), len(items))) < 2:
         return list(map(function, items))
     # The matrix products' own threads would compete with these.
-    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(count) as pool:
+    with _one_blas_thread(), ThreadPoolExecutor(count) as pool:
         return list(pool.map(function, items))
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The first thread to come sets the limit and the last to leave lifts it, or it could stay for good."""
+    with _LIMITING:
+        _limits.append(_limits[0] if _limits else _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LIMITING:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
 
 
 @cache

@@ -1,10 +1,8 @@
 """Train the guide on generated scenes: `python -m sample_data.train_guide models/guide/guide.safetensors`."""
 
 import argparse
-import io
 import os
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,8 +20,8 @@ from nasoseg.devices import choose_device
 from nasoseg.geometry.boxes import bounding_box, box_limits
 from nasoseg.grid import Array
 from nasoseg.networks.guide import GuideNetwork
-from nasoseg.networks.layers import channels_last, for_inference, memory_format
-from nasoseg.networks.precision import mixed_precision, training_precision
+from nasoseg.networks.layers import channels_last, for_inference, memory_format, mixed_precision, training_precision
+from nasoseg.networks.torch_runtime import exported
 from nasoseg.networks.window import CHANNELS, WINDOW_PX, Surroundings, guide_input, slice_links
 from nasoseg.stages.network_stage import GRAPH_KEY
 from nasoseg.training.optimisers import muon_and_adamw
@@ -172,19 +170,10 @@ def train(minutes: float, seed: int) -> GuideNetwork:
 
 
 def save_guide(network: GuideNetwork, path: Path) -> None:
-    inputs = (torch.zeros(5, CHANNELS, WINDOW_PX, WINDOW_PX), torch.from_numpy(slice_links([5])))
-    with warnings.catch_warnings(action="ignore"), io.BytesIO() as file:
-        torch.onnx.export(
-            for_inference(network),
-            inputs,
-            file,  # type: ignore[arg-type]
-            input_names=["slices", "links"],
-            dynamic_axes={"slices": {0: "count"}, "links": {1: "count", 2: "count"}},
-            opset_version=18,
-            dynamo=False,
-        )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(save({GRAPH_KEY: np.frombuffer(file.getvalue(), np.uint8)}))
+    slices, links = torch.zeros(5, CHANNELS, WINDOW_PX, WINDOW_PX), torch.from_numpy(slice_links([5]))
+    graph = exported(for_inference(network), {"slices": (slices, (0,)), "links": (links, (1, 2))}, "guide")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(save({GRAPH_KEY: np.frombuffer(graph, np.uint8)}))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import torch
 from nasoseg import devices
 from nasoseg.batch import processes
 from nasoseg.errors import UserError
-from nasoseg.networks import dense, layers
+from nasoseg.networks import dcnet as dense
+from nasoseg.networks import layers
 from nasoseg.networks.build import build_network
 from nasoseg.recipe import load_recipe
 from nasoseg.stages.network_stage import NetworkStage

@@ -1,6 +1,5 @@
 """Running jobs on a Dask cluster whose workers share the file system."""
 
-import logging
 import socket
 import threading
 import time
@@ -16,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from nasoseg import __version__
 from nasoseg.batch.processes import Answer, Lost, Task
-from nasoseg.errors import UserError
+from nasoseg.errors import UsageError, UserError
+from nasoseg.process import tune_process
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -36,13 +36,17 @@ class Errand(Generic[Answer]):
 
 
 @contextmanager
-def connected(address: str) -> Iterator["Client"]:
-    option = f"--scheduler {address}"
+def connected(address: str | None, jobs: int | None = None) -> Iterator["Client | None"]:
+    if not address:
+        yield None
+        return
+    if jobs:
+        raise UsageError("`jobs`", "is for this machine; on a cluster, each worker takes its share.")
+    option = f"`scheduler` {address}"
     try:
         from distributed import Client
     except ImportError as error:
         raise UserError(option, "needs Dask; install it with pip install 'nasoseg[cluster]'.") from error
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -59,7 +63,7 @@ def on_cluster(
 
     Only as many are submitted as can run, so that a job that kills its worker is not blamed on those queued behind it.
     """
-    option = f"--scheduler {client.scheduler.address}"
+    option = f"`scheduler` {client.scheduler.address}"
     waiting, staffed_at = deque(jobs), time.monotonic()
     running: dict[Future, Task] = {}
     news = threading.Event()
@@ -110,4 +114,5 @@ def _run_remotely(errand: Errand[Answer], version: str) -> Answer:
     for folder in errand.folders:
         if not folder.exists():
             raise UserError(worker, f"does not see {folder}; put inputs, model and output on a shared file system.")
+    tune_process(reads_scans=False)
     return errand.work()

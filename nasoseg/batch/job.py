@@ -1,24 +1,53 @@
 """The work on one case, the same in this process, in a local worker and on a cluster."""
 
-import ctypes
-import platform
-import threading
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
-from nasoseg.batch.faults import unexpected
-from nasoseg.batch.gpus import own_device
-from nasoseg.batch.origin import origin_of
-from nasoseg.batch.settings import Settings
+from nasoseg import __version__
+from nasoseg.batch.cluster import Errand
+from nasoseg.batch.processes import unexpected
+from nasoseg.case import Origin
+from nasoseg.devices import own_device
+from nasoseg.discovery.cases import load_case
+from nasoseg.discovery.origin import digest, file_digest, scans_digest
+from nasoseg.discovery.sources import CaseSource, Source, grid_of, where_is
 from nasoseg.errors import UserError
-from nasoseg.formats.archives import shown
-from nasoseg.formats.sources import CaseSource
-from nasoseg.store.result import Origin, Result
-from nasoseg.threads import limit_spinning
+from nasoseg.geometry.boxes import box_text
+from nasoseg.inference.drawing import Drawing
+from nasoseg.inference.hints import read_hints
+from nasoseg.inference.model import DEMO, Model, load_model
+from nasoseg.inference.outline import Stopwatch
+from nasoseg.inference.segment import SegmentOptions, find_tumour, guide_used
+from nasoseg.inference.segmentation import Flag
+from nasoseg.io.files import files_under, shown
+from nasoseg.outputs.result import Result
+from nasoseg.outputs.save import stage
+from nasoseg.process import return_freed_memory
 
-# A worker holds one copy of the model, however many threads it has.
-_NETWORKS = threading.Lock()
+
+@dataclass(frozen=True)
+class Settings:
+    """What a run does to each case: it completes `drawing` if there is one.
+
+    `spell` rewords the options in each message that is stored, as the user would type them.
+    """
+
+    options: SegmentOptions = field(default_factory=SegmentOptions)
+    planning_ct: Path | None = None
+    probability: bool = False
+    spell: Callable[[str], str] = str
+    drawing: Drawing | None = None
+
+    def for_case(self, source: CaseSource, *, is_alone: bool) -> "Settings":
+        """Hints and the planning CT are looked for in the patient's folder and, for a case alone, as paths stand."""
+        planning_ct = self.planning_ct
+        if planning_ct and not (is_alone and planning_ct.exists()):
+            planning_ct = source.folder / planning_ct
+        hints = self.options.hints and self.options.hints.for_case(source, is_alone=is_alone)
+        return replace(self, planning_ct=planning_ct, options=replace(self.options, hints=hints))
 
 
 @dataclass(frozen=True)
@@ -30,6 +59,28 @@ class Job:
     places: tuple[str, ...]
     work: Path
 
+    @property
+    def origin(self) -> Origin:
+        """Digests by which a rerun tells what is done already. A completed contour has no settings."""
+        source, options, planning_ct = self.source, self.settings.options, self.settings.planning_ct
+        if self.settings.drawing:
+            return Origin(self.places, scans_digest(source))
+        model = options.model or (None if options.is_pointed else _demonstration_model())
+        planning = planning_ct and {*files_under(planning_ct, self.work.parent), *source.registrations}
+        parts: tuple[object, ...] = (
+            model and model.manifest.model_dump(mode="json"),
+            model and model.refiner(options.refiner),
+            options.box and box_text(options.box),
+            self.settings.probability,
+            planning and sorted(map(file_digest, planning)),
+        )
+        if options.hints or not model:
+            # What the hints say, and not where they are kept: a hint that is drawn again outdates the contour.
+            scan = source.sequences[source.reference]
+            boxes = read_hints(options.hints, source, grid_of(scan), where_is(scan)) if options.hints else []
+            parts += (guide_used().fingerprint, list(map(box_text, boxes)))
+        return Origin(self.places, scans_digest(source), digest(__version__, *parts))
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -39,48 +90,53 @@ class Staged:
     folder: Path
 
 
-def new_staging(work: Path) -> Path:
-    return work / uuid.uuid4().hex
-
-
-def failure(job: Job, error: UserError, origin: Origin | None = None) -> Staged:
+def failure(name: str, error: UserError, origin: Origin, work: Path) -> Staged:
     message = str(UserError(shown(error.where), error.problem))
-    result = Result(case=job.source.name, status="failed", error=message, origin=origin or Origin(places=job.places))
-    return Staged(result, new_staging(job.work))
+    return Staged(Result(case=name, status="failed", error=message, origin=origin), work / uuid.uuid4().hex)
 
 
 def run_job(job: Job) -> Staged:
     """Whatever goes wrong with the case gives a failed result; a UserError means that no case can run here."""
-    limit_spinning()
-    # A rerun with nothing left to do never needs these.
-    from nasoseg.pipeline.finding import Finding
-    from nasoseg.pipeline.publish import OutputOptions, stage_case
-    from nasoseg.pipeline.segment import SegmentOptions, make_ready, run_model
-    from nasoseg.pipeline.stopwatch import Stopwatch
-
-    settings, staged, origin = job.settings, new_staging(job.work), None
-    device = "cpu" if settings.is_pointed and not settings.model else own_device(settings.device)
-    options = SegmentOptions(settings.model, settings.refiner, device, settings.box, settings.hints)
-
-    def find(source: CaseSource, watch: Stopwatch) -> Finding:
-        ready = make_ready(source, watch, options)
-        with _NETWORKS:
-            return run_model(ready, watch, options)
-
+    settings, options, origin = job.settings, job.settings.options, Origin(job.places)
+    needs_model = options.model or not (options.is_pointed or settings.drawing)
+    options = replace(options, device=own_device(options.device) if needs_model else "cpu")
     try:
         # Before the reading, so that a scan that changes meanwhile is done again by the next run.
-        origin = origin_of(job.source, settings, job.places, skip=job.work.parent)
-        result = stage_case(job.source, find, staged, OutputOptions(settings.planning_ct, settings.probability))
+        origin, watch = job.origin, Stopwatch()
+        if settings.drawing:
+            from nasoseg.inference.complete import complete_case  # SciPy is slow to import
+
+            found = complete_case(load_case(job.source), watch, settings.drawing)
+        else:
+            found = find_tumour(load_case(job.source), watch, options)
+        found = replace(found, flags=tuple(Flag(flag.code, settings.spell(flag.message)) for flag in found.flags))
+        result = stage(found, staged := job.work / uuid.uuid4().hex, settings.planning_ct, settings.probability)
         return Staged(result.model_copy(update={"origin": origin}), staged)
-    except UserError as error:
-        return failure(job, error, origin)
     except Exception as error:
-        return failure(job, UserError(job.source.folder, unexpected(error)), origin)
+        cause = error if isinstance(error, UserError) else UserError(job.source.folder, unexpected(error))
+        return failure(job.source.name, cause, origin, job.work)
     finally:
-        _return_freed_memory()
+        return_freed_memory()
 
 
-def _return_freed_memory() -> None:
-    """Freed memory is kept for speed within a case. Kept across cases of differing size, it fragments and grows."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+def errand_of(job: Job) -> Errand[Staged]:
+    """For a worker on another machine, which has a working directory of its own."""
+    source, settings, model = job.source, job.settings, job.settings.options.model
+    sequences = {name: _absolute(volume) for name, volume in source.sequences.items()}
+    registrations = tuple(path.absolute() for path in source.registrations)
+    source = replace(source, folder=source.folder.absolute(), sequences=sequences, registrations=registrations)
+    options = replace(settings.options, model=(model := model and replace(model, folder=model.folder.absolute())))
+    settings = replace(settings, options=options, planning_ct=settings.planning_ct and settings.planning_ct.absolute())
+    folders = (job.work.parent, job.work, source.folder, *([model.folder] if model else []))
+    return Errand(partial(run_job, replace(job, source=source, settings=settings)), folders)
+
+
+def _absolute(volume: Source) -> Source:
+    if isinstance(volume, Path):
+        return volume.absolute()
+    return replace(volume, planes=tuple(replace(plane, path=plane.path.absolute()) for plane in volume.planes))
+
+
+@cache
+def _demonstration_model() -> Model:
+    return load_model(DEMO)

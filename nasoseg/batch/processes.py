@@ -8,14 +8,17 @@ import os
 import signal
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
-from nasoseg.devices import gpu_count
+from nasoseg.devices import gpu_count, is_out_of_memory
 from nasoseg.errors import UserError
+from nasoseg.process import tune_process
 from nasoseg.threads import usable_cores
 
 Task = TypeVar("Task")
@@ -33,6 +36,10 @@ class Lost:
     """`fate` completes "its worker ..."."""
 
     fate: str
+
+    @property
+    def problem(self) -> str:
+        return f"its worker {self.fate}; run again, with fewer `jobs` if memory is short."
 
 
 def default_worker_count(device: str = "cpu") -> int:
@@ -129,6 +136,7 @@ def _serve(pipe: Connection, threads: int) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for name in _THREAD_LIMITS:
         os.environ.setdefault(name, os.environ.get("OMP_NUM_THREADS", str(threads)))
+    tune_process()
     try:
         while True:
             function, task = pipe.recv()
@@ -144,3 +152,13 @@ def _die_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
+
+
+def unexpected(error: Exception) -> str:
+    """Without the exception's own text, which may quote a patient's header."""
+    kind = type(error).__name__
+    if is_out_of_memory(error):
+        return "needs more memory than is free; run again with fewer `jobs`, or with `device` cpu."
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(Path(__file__).parent.parent)][-1]
+    return f"met a fault in nasoseg ({kind} at {Path(ours.filename).name}, line {ours.lineno}); please report it."

@@ -1,175 +1,243 @@
 """A run over many cases: skip what is done, hand out the rest, and put each outcome in place."""
 
 import shutil
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self, Unpack
 
-from nasoseg.atomic import claimed
+from nasoseg.atomic import claimed, scratch_home
 from nasoseg.batch.cluster import connected, on_cluster
-from nasoseg.batch.inputs import open_inputs
-from nasoseg.batch.job import Job, Staged, failure, new_staging, run_job
-from nasoseg.batch.origin import origin_of
+from nasoseg.batch.job import Job, Settings, Staged, errand_of, failure, run_job
+from nasoseg.batch.names import with_lasting_names, withdraw_if_changed
 from nasoseg.batch.processes import Lost, default_worker_count, in_processes
-from nasoseg.batch.remote_job import errand_of
-from nasoseg.batch.settings import Settings
 from nasoseg.batch.summary import check_summary_replaceable, write_summary
-from nasoseg.errors import UserError
-from nasoseg.formats.sources import CaseSource, RefusedCase, SequenceChoice, where_is
-from nasoseg.pipeline.digests import is_made_from, scans_digest
-from nasoseg.pipeline.output_names import scan_files, with_lasting_names, withdraw_if_changed
-from nasoseg.pipeline.places import Locator
-from nasoseg.pipeline.real_scans import is_plainly_real, real_scan_refusal
-from nasoseg.progress import Progress, silent
-from nasoseg.store.case_folder import Outcome, Replacing, check_replaceable, edited_files, settle
-from nasoseg.store.result import Origin, Result, read_result
-
-__all__ = ["Batch", "Outcome", "open_batch", "run_batch"]
+from nasoseg.case import Origin, ScanOptions
+from nasoseg.datasets.cohort import open_inputs
+from nasoseg.datasets.labelled import LabelChoice
+from nasoseg.devices import choose_device
+from nasoseg.discovery.cases import is_phantom, only_case, open_cases
+from nasoseg.discovery.origin import Locator, scans_digest
+from nasoseg.discovery.sources import CaseSource, RefusedCase, SequenceChoice, scan_files, where_is
+from nasoseg.errors import Place, Progress, Tell, UsageError, UserError, silent, unheard
+from nasoseg.inference.drawing import read_drawing
+from nasoseg.inference.model import Model
+from nasoseg.inference.segment import SegmentOptions, real_scan_refusal
+from nasoseg.outputs.case_folder import Outcome, Replacing, check_replaceable, edited_files, is_made_from, settle
+from nasoseg.outputs.result import Result, read_result
+from nasoseg.text import as_list
 
 Runner = Callable[[Sequence[Job]], Generator[tuple[Job, Staged | Lost], None, None]]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Cases with their output folder, which is locked. `places` has an entry for each of `sources`.
-
-    `named` are the paths that the user gave.
-    """
+    """Cases under their lasting names, with their output folder, which is locked. `named` are the user's paths."""
 
     sources: Sequence[CaseSource | RefusedCase]
     places: Sequence[tuple[str, ...]]
     output: Path
     work: Path
-    runner: Runner
-    named: Sequence[Path | None] = ()
+    named: Sequence[Path | None]
+
+    @classmethod
+    def of(
+        cls, sources: Sequence[CaseSource | RefusedCase], named: Sequence[Path | None], output: Path, work: Path
+    ) -> Self:
+        places = list(map(Locator(list(filter(None, named)), output).places_of, sources))
+        return cls(with_lasting_names(sources, places, output), [one.all for one in places], output, work, named)
+
+    def withdraw_changed(self, *, overwrite: bool = False) -> None:
+        """A refusal must not leave a result standing whose scans have changed."""
+        for source in self.sources:
+            withdraw_if_changed(source, self.output, self.work, overwrite=overwrite)
 
 
-@contextmanager
-def open_batch(
-    inputs: Sequence[Path],
-    choice: SequenceChoice,
-    output: Path,
+def segment_all(
+    inputs: Place | Sequence[Place] | None,
+    output: Place,
     *,
+    model: Model | Place | None = None,
+    hint: Place | Sequence[Place] | None = None,
+    box: str | None = None,
+    refiner: str | None = None,
+    label: int | Sequence[int] | None = None,
+    roi: str | Sequence[str] | None = None,
+    planning_ct: Place | None = None,
+    probability: bool = False,
+    device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
-) -> Iterator[Batch]:
+    overwrite: bool = False,
+    progress: Progress = silent,
+    tell: Tell = unheard,
+    finished: Callable[[Outcome], None] | None = None,
+    spell: Callable[[str], str] = str,
+    **scans: Unpack[ScanOptions],
+) -> list[Outcome]:
+    """Outline every patient in `inputs`, each into a folder of `output`. `finished` hears of each as it ends."""
+    paths, output = list(map(Path, as_list(inputs))), Path(output)
+    options = SegmentOptions.of(model, refiner, device, box, hint, LabelChoice.of(label, roi))
+    settings, choice = (
+        Settings(options, Path(planning_ct) if planning_ct else None, probability, spell),
+        options.choosing(scans),
+    )
     with ExitStack() as held:
-        runner: Runner
-        if scheduler:
-            runner = partial(on_cluster, held.enter_context(connected(scheduler)), errand_of)
-            work = held.enter_context(claimed(output))
-            # Remote workers cannot see this machine's temporary folder.
-            sources = held.enter_context(open_inputs(inputs, choice, output, unpack_in=work))
-        else:
-            sources = held.enter_context(open_inputs(inputs, choice, output))
-            work = held.enter_context(claimed(output))
-            runner = _here if len(sources) == 1 else partial(_in_workers, count=jobs or default_worker_count())
-        places = list(map(Locator(inputs, output).places_of, sources))
-        sources = with_lasting_names(sources, places, output)
-        yield Batch(sources, [one.all for one in places], output, work, runner, [*inputs, choice.rules])
+        runner: Runner = _here
+        work = None
+        if client := held.enter_context(connected(scheduler, jobs)):
+            runner, work = partial(on_cluster, client, errand_of), held.enter_context(claimed(output))
+            held.callback(scratch_home.reset, scratch_home.set(work))
+        sources = held.enter_context(open_inputs(paths, choice, output, tell))
+        if len(sources) > 1:
+            _check_for_several(len(sources), settings)
+            if not client:
+                runner = partial(in_processes, run_job, count=jobs or default_worker_count(choose_device(device)))
+        batch = Batch.of(sources, [*paths, choice.rules], output, work or held.enter_context(claimed(output)))
+        return run_batch(batch, settings, runner, overwrite=overwrite, finished=finished, progress=progress)
+
+
+def complete_into(
+    patient: Place | None,
+    drawn: Place,
+    output: Place,
+    *,
+    first: int | None = None,
+    last: int | None = None,
+    label: int | Sequence[int] | None = None,
+    roi: str | Sequence[str] | None = None,
+    planning_ct: Place | None = None,
+    probability: bool = False,
+    overwrite: bool = False,
+    spell: Callable[[str], str] = str,
+    **scans: Unpack[ScanOptions],
+) -> Outcome:
+    """Complete one patient's contour, into a folder of `output` and its summary."""
+    paths, output, choice = [Path(patient)] if patient else [], Path(output), SequenceChoice.of(**scans)
+    named, labels = [*paths, Path(drawn), choice.rules], LabelChoice.of(label, roi)
+    with open_cases(paths, choice, skip=output) as found:
+        source = only_case(found, patient)
+        try:
+            if isinstance(source, RefusedCase):
+                raise source.error
+            source, drawing = read_drawing(
+                Path(drawn), source, labels, (first, last), keep_reference=bool(choice.reference)
+            )
+        except UserError:
+            if output.is_dir():
+                with suppress(UserError), claimed(output) as work:
+                    Batch.of(found, named, output, work).withdraw_changed()
+            raise
+        settings = Settings(SegmentOptions(), Path(planning_ct) if planning_ct else None, probability, spell, drawing)
+        with claimed(output) as work:
+            return run_batch(Batch.of([source], named, output, work), settings, _here, overwrite=overwrite)[0]
+
+
+def _check_for_several(count: int, settings: Settings) -> None:
+    def leaves_folder(path: Path) -> bool:
+        return bool(path.anchor or ".." in path.parts or str(path).startswith("~"))
+
+    if settings.options.box:
+        raise UsageError("`box`", f"fits one patient, but {count} were found.")
+    if (hints := settings.options.hints) and (hints.boxes or any(map(leaves_folder, map(Path, hints.names)))):
+        way_out = "name a file or a ROI in each patient's folder, such as hint.nii.gz"
+        raise UsageError("`hint`", f"cannot serve {count} cases; {way_out}.")
+    if settings.planning_ct and leaves_folder(settings.planning_ct):
+        way_out = "give a path within each patient's folder, such as CT"
+        raise UsageError("`planning_ct`", f"cannot serve {count} cases; {way_out}.")
 
 
 def run_batch(
     batch: Batch,
     settings: Settings,
+    runner: Runner,
     *,
     overwrite: bool = False,
-    tell: Callable[[Outcome], None] | None = None,
+    finished: Callable[[Outcome], None] | None = None,
     progress: Progress = silent,
 ) -> list[Outcome]:
-    """`tell` hears of each case as it ends. The summary is written however the run ends."""
-    inputs = [*scan_files(batch.sources), *batch.named, *_hint_files(batch, settings)]
-    replacing = Replacing.sparing(inputs, overwrite=overwrite)
+    """The summary is written however the run ends."""
+    is_alone = len(batch.sources) == 1
+    own = {one.name: settings.for_case(one, is_alone=is_alone) for one in batch.sources if isinstance(one, CaseSource)}
+    hints = [Path(name) for one in (settings, *own.values()) if one.options.hints for name in one.options.hints.names]
+    replacing = Replacing.sparing([*scan_files(batch.sources), *batch.named, *hints], overwrite=overwrite)
     try:
         check_summary_replaceable(batch.output, batch.named, overwrite=overwrite)
     except UserError:
-        for source in batch.sources:
-            withdraw_if_changed(source, batch.output, batch.work, overwrite=overwrite)
+        batch.withdraw_changed(overwrite=overwrite)
         raise
-    outcomes = []
+    outcomes, jobs = [], []
+
+    def spelt(result: Result) -> Result:
+        return result.model_copy(update={"error": result.error and settings.spell(result.error)})
+
+    def end(outcome: Outcome | Staged) -> None:
+        if isinstance(staged := outcome, Staged):
+            outcome = settle(staged.folder, batch.output / staged.result.case, spelt(staged.result), replacing)
+            shutil.rmtree(staged.folder, ignore_errors=True)
+        assert isinstance(outcome, Outcome)
+        outcomes.append(replace(outcome, result=spelt(outcome.result)))
+        if finished:
+            finished(outcomes[-1])
+
     try:
-        with closing(_outcomes(batch, settings, replacing, progress)) as each:
-            for outcome in each:
-                outcomes.append(outcome)
-                if tell:
-                    tell(outcome)
+        for number, (source, places) in enumerate(zip(batch.sources, batch.places, strict=True)):
+            progress("Checking", number / len(batch.sources))
+            known: Outcome | Staged | None = (
+                None if overwrite or settings.drawing else _completed_outcome(source, batch)
+            )
+            if isinstance(source, RefusedCase):
+                known = known or failure(source.name, source.error, Origin(places), batch.work)
+            elif not known and not (
+                known := _known_outcome(
+                    job := Job(source, own[source.name], places, batch.work), batch.output, replacing
+                )
+            ):
+                jobs.append(job)
+            if not isinstance(known, Outcome):  # at once, as the run may be stopped before this case's turn
+                withdraw_if_changed(source, batch.output, batch.work, overwrite=overwrite)
+            if known:
+                end(known)
+        progress("Segmenting", 0)
+        with closing(runner(jobs)) as answers:
+            for number, (job, answer) in enumerate(answers, 1):
+                if isinstance(answer, Lost):
+                    error = UserError(job.source.folder, answer.problem)
+                    answer = failure(job.source.name, error, Origin(job.places), job.work)
+                end(answer)
+                progress("Segmenting", number / len(jobs))
     finally:
         if outcomes:
             write_summary(batch.output, [outcome.result for outcome in outcomes])
     return outcomes
 
 
-def _hint_files(batch: Batch, settings: Settings) -> Iterator[Path]:
-    for source in batch.sources:
-        if settings.hints:
-            names = settings.hints.names
-            if isinstance(source, CaseSource):
-                names = settings.hints.for_case(source, is_alone=len(batch.sources) == 1).names
-            yield from map(Path, names)
-
-
-def _outcomes(
-    batch: Batch, settings: Settings, replacing: Replacing, progress: Progress
-) -> Generator[Outcome, None, None]:
-    def settled(staged: Staged) -> Outcome:
-        outcome = settle(staged.folder, batch.output / staged.result.case, staged.result, replacing)
-        shutil.rmtree(staged.folder, ignore_errors=True)
-        return outcome
-
-    jobs = []
-    for number, (source, places) in enumerate(zip(batch.sources, batch.places, strict=True)):
-        progress("Checking", number / len(batch.sources))
-        if not replacing.overwrite and (completed := _completed_outcome(source, batch)):
-            yield completed
-            continue
-        known: Outcome | Staged | None
-        if isinstance(source, RefusedCase):
-            result = Result(case=source.name, status="failed", error=str(source.error), origin=Origin(places=places))
-            known = Staged(result, new_staging(batch.work))
-        else:
-            job = Job(source, settings.for_case(source, is_alone=len(batch.sources) == 1), places, batch.work)
-            if not (known := _known_outcome(job, batch.output, replacing)):
-                jobs.append(job)
-        if isinstance(known, Outcome):
-            yield known
-            continue
-        # At once, as the run may be stopped before this case's turn.
-        withdraw_if_changed(source, batch.output, batch.work, overwrite=replacing.overwrite)
-        if known:
-            yield settled(known)
-    progress("Segmenting", 0)
-    with closing(batch.runner(jobs)) as answers:
-        for number, (job, answer) in enumerate(answers, 1):
-            if isinstance(answer, Lost):
-                problem = f"its worker {answer.fate}; run again, with fewer --jobs if memory is short."
-                answer = failure(job, UserError(job.source.folder, problem))
-            yield settled(answer)
-            progress("Segmenting", number / len(jobs))
-
-
 def _known_outcome(job: Job, output: Path, replacing: Replacing) -> Outcome | Staged | None:
     """A skip or a failure, if that is plain without the networks."""
-    source, folder, origin = job.source, output / job.source.name, None
-    earlier = None if replacing.overwrite else read_result(folder)
+    source, options, origin = job.source, job.settings.options, Origin(job.places)
+    folder = output / source.name
+    earlier = None if replacing.overwrite or job.settings.drawing else read_result(folder)
     try:
         if earlier and earlier.status != "failed":
             # A contour that the user pointed out outranks an automatic one.
-            is_done = earlier.is_semi_automatic and not job.settings.is_pointed and is_made_from(earlier, source)
+            is_done = earlier.is_semi_automatic and not options.is_pointed and is_made_from(earlier, source)
             if not is_done:
-                origin = origin_of(source, job.settings, job.places, skip=output)
+                origin = job.origin
                 is_done = (origin.scans, origin.settings) == (earlier.origin.scans, earlier.origin.settings)
             edited = tuple(edited_files(folder, earlier)) if is_done else ()
             if is_done and (edited or all((folder / name).exists() for name in earlier.sha256)):
                 return Outcome(earlier.model_copy(update={"case": source.name}), is_skipped=True, edited=edited)
-        if not (job.settings.model or job.settings.is_pointed) and is_plainly_real(source):
+        needs_phantom = not (options.model or options.is_pointed or job.settings.drawing)
+        if needs_phantom and not all(map(is_phantom, source.sequences.values())):
             raise real_scan_refusal(where_is(source.sequences[source.reference]))
         check_replaceable(folder, replacing)
     except UserError as error:
-        return failure(job, error, origin)
+        return failure(source.name, error, origin, job.work)
     except OSError as error:
-        return failure(job, UserError(error.filename or folder, "may not be read; check its permissions."), origin)
+        cause = UserError(error.filename or folder, "may not be read; check its permissions.")
+        return failure(source.name, cause, origin, job.work)
     return None
 
 
@@ -179,7 +247,7 @@ def _completed_outcome(source: CaseSource | RefusedCase, batch: Batch) -> Outcom
     # Only `complete` records a reference and no settings.
     if not (earlier and earlier.reference) or earlier.origin.settings:
         return None
-    problem = "was completed on other scans or series than these; complete it again, or replace it with --overwrite."
+    problem = "was completed on other scans or series than these; complete it again, or replace it with `overwrite`."
     error = source.error if isinstance(source, RefusedCase) else UserError(folder, problem)
     if isinstance(source, CaseSource) and earlier.status != "failed":
         with suppress(UserError):
@@ -191,7 +259,3 @@ def _completed_outcome(source: CaseSource | RefusedCase, batch: Batch) -> Outcom
 
 def _here(jobs: Sequence[Job]) -> Generator[tuple[Job, Staged | Lost], None, None]:
     return ((job, run_job(job)) for job in jobs)
-
-
-def _in_workers(jobs: Sequence[Job], count: int) -> Generator[tuple[Job, Staged | Lost], None, None]:
-    return in_processes(run_job, jobs, count)

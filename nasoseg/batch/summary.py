@@ -1,21 +1,27 @@
 """summary.csv and index.html: every case of an output folder, those that need attention first."""
 
-import csv
-import io
+import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
 
-from nasoseg.atomic import check_not_input
-from nasoseg.batch.own_files import check_own, write_own
+from nasoseg.atomic import check_not_input, check_own, write_own
 from nasoseg.case import SEQUENCES
-from nasoseg.metrics.table import as_text
-from nasoseg.pipeline.digests import last_part
-from nasoseg.report.index import Row, index_page
-from nasoseg.report.review import Note
-from nasoseg.store.result import MASK_FILE, PREVIEW_FILE, Flag, Result, read_result
+from nasoseg.discovery.origin import last_part
+from nasoseg.inference.segmentation import Flag
+from nasoseg.outputs.pages.html import render
+from nasoseg.outputs.pages.picture import AXIAL_SQUARE_PX, CLOSE_SQUARE_PX, WIDTH_PX
+from nasoseg.outputs.pages.review import Note
+from nasoseg.outputs.result import MASK_FILE, PREVIEW_FILE, Result, read_result
+from nasoseg.text import csv_bytes
+
+_STATES = {"failed": "Failed", "empty": "Nothing found", "flagged": "Flagged", "ok": "Outlined"}
 
 SUMMARY_FILE = "summary.csv"
-INDEX_FILE = "index.html"
+PAGE_FILE = "index.html"
 
 _CHECKSUMS_FILE = ".summary.sha256"
 _COLUMNS = (
@@ -24,11 +30,50 @@ _COLUMNS = (
 )
 
 
+@dataclass(frozen=True)
+class CaseRow:
+    """`preview` is a path from the page's folder; `flags` leaves out those that every case shares."""
+
+    case: str
+    status: Literal["ok", "empty", "failed"]
+    error: str | None
+    volume_ml: float | None
+    confidence: float | None
+    series: Sequence[Note]
+    seconds: float | None
+    flags: Sequence[Note]
+    preview: str | None
+    is_earlier: bool
+    is_semi_automatic: bool
+
+    @property
+    def state(self) -> str:
+        return "flagged" if self.status == "ok" and self.flags else self.status
+
+    @property
+    def preview_url(self) -> str | None:
+        return self.preview and quote(os.fsencode(self.preview))
+
+
+def index_page(title: str, rows: Sequence[CaseRow], shared_flags: Sequence[Note]) -> str:
+    """`rows` are shown in the order given. The browser cuts the thumbnails out of each preview."""
+    return render(
+        "index.html",
+        title=title,
+        rows=rows,
+        shared_flags=shared_flags,
+        states=_STATES,
+        counts=Counter(row.state for row in rows),
+        preview_width_px=WIDTH_PX,
+        squares_px=(AXIAL_SQUARE_PX, CLOSE_SQUARE_PX),
+    )
+
+
 def check_summary_replaceable(output: Path, inputs: Sequence[Path | None] = (), *, overwrite: bool = False) -> None:
     """Refuse if summary.csv or index.html is one of `inputs` or, without `overwrite`, not as a run left it."""
-    check_not_input([output / SUMMARY_FILE, output / INDEX_FILE], inputs)
+    check_not_input([output / SUMMARY_FILE, output / PAGE_FILE], inputs)
     if not overwrite:
-        check_own(output / _CHECKSUMS_FILE, (SUMMARY_FILE, INDEX_FILE))
+        check_own(output / _CHECKSUMS_FILE, (SUMMARY_FILE, PAGE_FILE))
 
 
 def write_summary(output: Path, results: Sequence[Result]) -> None:
@@ -37,15 +82,14 @@ def write_summary(output: Path, results: Sequence[Result]) -> None:
     A file that the user wrote or changed is kept, as summary-edited-1.csv and so on.
     """
     current = {result.case for result in results}
-    listed = [*results, *_earlier_results(output, current)]
-    shared = _shared_flags(listed)
-    listed.sort(key=lambda result: _urgency(result, shared))
-    rows = [_row(result, shared, is_earlier=result.case not in current) for result in listed]
+    results = [*results, *_earlier_results(output, current)]
+    shared = _shared_flags(results)
+    results.sort(key=lambda result: _urgency(result, shared))
+    rows = [_row(result, shared, is_earlier=result.case not in current) for result in results]
     page = index_page(output.resolve().name, rows, [Note(flag.code, flag.message) for flag in shared])
     contents = {
-        INDEX_FILE: page.encode(errors="backslashreplace"),
-        # Excel takes a file without a byte-order mark to be in the system's old code page.
-        SUMMARY_FILE: _table(listed, current).encode("utf-8-sig", "backslashreplace"),
+        PAGE_FILE: page.encode(errors="backslashreplace"),
+        SUMMARY_FILE: csv_bytes([_COLUMNS, *(_cells(result, result.case in current) for result in results)]),
     }
     write_own(output / _CHECKSUMS_FILE, contents)
 
@@ -76,8 +120,8 @@ def _current_file(result: Result, name: str) -> str | None:
     return f"{result.case}/{name}" if result.status != "failed" and name in result.sha256 else None
 
 
-def _row(result: Result, shared: Sequence[Flag], *, is_earlier: bool) -> Row:
-    return Row(
+def _row(result: Result, shared: Sequence[Flag], *, is_earlier: bool) -> CaseRow:
+    return CaseRow(
         case=result.case,
         status=result.status,
         error=result.error,
@@ -92,22 +136,16 @@ def _row(result: Result, shared: Sequence[Flag], *, is_earlier: bool) -> Row:
     )
 
 
-def _table(results: Sequence[Result], current: set[str]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    for result in results:
-        cells = (
-            *(result.case, result.status, result.volume_ml, result.confidence),
-            " ".join(dict.fromkeys(flag.code for flag in result.flags)),
-            result.reference,
-            *(result.series[name].source if name in result.series else None for name in SEQUENCES),
-            _seconds(result),
-            result.model and result.model.name,
-            "latest" if result.case in current else "earlier",
-            _current_file(result, MASK_FILE),
-            result.error or " ".join(flag.message for flag in result.flags),
-            None if result.status == "failed" else "semi-automatic" if result.is_semi_automatic else "automatic",
-        )
-        writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
-    return text.getvalue()
+def _cells(result: Result, is_latest: bool) -> Sequence[object]:
+    return (
+        *(result.case, result.status, result.volume_ml, result.confidence),
+        " ".join(dict.fromkeys(flag.code for flag in result.flags)),
+        result.reference,
+        *(result.series[name].source if name in result.series else None for name in SEQUENCES),
+        _seconds(result),
+        result.model and result.model.name,
+        "latest" if is_latest else "earlier",
+        _current_file(result, MASK_FILE),
+        result.error or " ".join(flag.message for flag in result.flags),
+        None if result.status == "failed" else "semi-automatic" if result.is_semi_automatic else "automatic",
+    )

@@ -2,10 +2,8 @@
 
 import atexit
 import gc
-import importlib
 import io
 import logging
-import pkgutil
 import signal
 import sys
 import threading
@@ -17,11 +15,11 @@ import typer
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.atomic import clear_scratch
-from nasoseg.cli import commands
+from nasoseg.cli import contours, models
 from nasoseg.cli.terminal import say, show
 from nasoseg.devices import is_out_of_memory
-from nasoseg.errors import UserError
-from nasoseg.threads import limit_spinning
+from nasoseg.errors import UsageError, UserError
+from nasoseg.process import tune_process
 
 app = typer.Typer(
     help=f"Outline nasopharyngeal carcinoma on MRI. {DISCLAIMER}",
@@ -39,19 +37,22 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
+    tune_process(reads_scans=context.invoked_subcommand not in ("train", "models", "replicate"))
     clear_scratch()
 
 
-for module in pkgutil.iter_modules(commands.__path__):
-    command = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=module.name)
-    else:
-        app.command()(command)
+for module, names in (
+    (contours, "segment complete preview inspect export convert"),
+    (models, "train prepare evaluate crossval replicate"),
+):
+    for name in names.split():
+        app.command()(getattr(module, name))
+app.add_typer(models.models, name="models")
 
 
 class _Said(logging.Handler):
@@ -86,10 +87,7 @@ def _stopped_like_ctrl_c() -> Iterator[None]:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    limit_spinning()
-    # Imports make many lasting objects, which the collector would scan again and again, and once more at exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # or the collector scans all that was imported once more
     # Redirected output on Windows has a code page that lacks most names.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -101,7 +99,7 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="nasoseg")
     except UserError as error:
         say(str(error))
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
     except PermissionError as error:
         say(f"{error.filename}: may not be accessed; check its permissions.")
         sys.exit(1)

@@ -1,57 +1,95 @@
-"""Options that several commands share."""
+"""The options that several commands share. Each has the name of the library's keyword, to which it is passed."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-if TYPE_CHECKING:
-    from nasoseg.formats.cases import SequenceChoice
-
-_PANEL = "Sequences"
+SCANS = "t1 t2 t1ce reference rules"
+LABELS = "label roi"
+COHORT = f"{SCANS} {LABELS} skip_bad"
+COMPARISON = f"{COHORT} folds minutes localiser_minutes device jobs scheduler"
+DATA = "Labelled patients: a folder, a zip, a CSV list, or 'public-npc'"
 _SOURCE = "a file, a folder, a series number, or 'none' to leave it out."
 
-T1 = Annotated[str | None, typer.Option("--t1", help=f"Plain T1: {_SOURCE}", rich_help_panel=_PANEL)]
-T2 = Annotated[str | None, typer.Option("--t2", help=f"T2: {_SOURCE}", rich_help_panel=_PANEL)]
-T1CE = Annotated[str | None, typer.Option("--t1ce", help=f"Contrast T1: {_SOURCE}", rich_help_panel=_PANEL)]
-Reference = Annotated[
-    str | None,
-    typer.Option(
-        "--reference",
-        help="The sequence on which the contour lies: T1CE, T2 or T1. By default, the first of these present.",
-        rich_help_panel=_PANEL,
+
+def option(kind: Any, text: str, *names: str, default: object = None, **settings: Any) -> tuple[Any, object]:
+    """A switch is off, and any other option None, unless it is given."""
+    if kind is bool:
+        return Annotated[bool, typer.Option(*names, help=text)], False
+    return Annotated[kind if default else kind | None, typer.Option(*names, help=text, **settings)], default
+
+
+def switch(name: str, text: str) -> tuple[Any, object]:
+    return option(bool, text, name)
+
+
+_of_scans, _of_labels = (partial(option, rich_help_panel=panel) for panel in ("Sequences", "Labels"))
+_SHARED = {
+    "t1": _of_scans(str, f"Plain T1: {_SOURCE}"),
+    "t2": _of_scans(str, f"T2: {_SOURCE}"),
+    "t1ce": _of_scans(str, f"Contrast T1: {_SOURCE}"),
+    "reference": _of_scans(
+        str, "The sequence on which the contour lies. By default the first present of T1CE, T2, T1."
     ),
-]
-Rules = Annotated[
-    Path | None,
-    typer.Option(
-        "--rules", help="A TOML file with your site's series names for each sequence.", rich_help_panel=_PANEL
+    "rules": _of_scans(Path, "Your site file, with its names for series."),
+    "label": _of_labels(
+        list[int], "The tumour's value in labels that hold several. Repeat it to join.", min=1, metavar="VALUE"
     ),
-]
+    "roi": _of_labels(
+        list[str],
+        "The tumour's ROI, segment or label file; by default GTVp and its like. Repeat it to join.",
+        metavar="NAME",
+    ),
+    "skip_bad": switch("--skip-bad", "Leave out the cases that cannot be used, and go on."),
+    "hint": option(
+        list[str],
+        "Roughly where the tumour is: I0:I1,J0:J1,K0:K1 as nasoseg preview gives it, or a file or a ROI with a rough "
+        "box or blob. Needs no model. Repeat it for separate lesions.",
+        metavar="BOX|FILE|ROI",
+    ),
+    "model": option(str, "A model folder, 'demo' or 'guide'. Default: see nasoseg models."),
+    "refiner": option(str, "The second stage, such as dcnet or codl. Default: the model's first.", metavar="NAME"),
+    "device": option(
+        Literal["auto", "cpu", "cuda", "mps"], "Where the networks run.", default="auto", case_sensitive=False
+    ),
+    "planning_ct": option(Path, "Put the contours on the CT in this folder or zip, or in each patient's own."),
+    "probability": switch("--probability", "Also write probability.nii.gz."),
+    "jobs": option(int, "Cases, or trainings, at a time.", "--jobs", "-j", min=1, max=256),
+    "scheduler": option(str, "Run on this Dask cluster.", metavar="ADDRESS"),
+    "recipe": option(str, "A bundled recipe, such as unet or dcnet-paper, or a TOML file.", show_default="default"),
+    "folds": option(int, "Groups of patients, each held out once.", default=4, min=2, max=1000),
+    "minutes": option(float, "The time for a training, in place of the recipe's steps."),
+    "localiser_minutes": option(float, "The localiser's part of --minutes.", show_default="a third"),
+}
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def above_zero(minutes: float | None) -> float | None:
-    if minutes is not None and not 0 < minutes < float("inf"):
-        raise typer.BadParameter("give a number above 0.")
-    return minutes
+def taking(shared: str, *, overwrite: str = "", **own: tuple[Any, object]) -> Callable[[Command], Command]:
+    """Give a command's `**options` to typer: its `own`, those named in `shared`, and --overwrite with this help."""
+
+    def decorate(command: Command) -> Command:
+        options = own | {name: _SHARED[name] for name in shared.split()}
+        options |= {"overwrite": switch("--overwrite", overwrite)} if overwrite else {}
+        *given, _ = inspect.signature(command).parameters.values()
+        for name, (annotation, default) in options.items():
+            given.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+            )
+            command.__annotations__[name] = annotation
+        command.__signature__ = inspect.Signature(given)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
 
 
-def sequence_choice(
-    t1: str | None = None,
-    t2: str | None = None,
-    t1ce: str | None = None,
-    reference: str | None = None,
-    rules: Path | None = None,
-) -> "SequenceChoice":
-    from nasoseg.case import SEQUENCES
-    from nasoseg.formats.cases import SequenceChoice
-    from nasoseg.formats.names import sequence_named
+def argument(text: str, **settings: Any) -> Any:
+    return typer.Argument(help=text, **settings)
 
-    reference_name = None if reference is None else sequence_named(reference)
-    if reference is not None and reference_name is None:
-        raise typer.BadParameter(f"{reference!r} is not T1, T2 or T1CE.", param_hint="--reference")
-    overrides = {name: value for name, value in zip(SEQUENCES, (t1, t2, t1ce), strict=True) if value is not None}
-    for name, value in overrides.items():
-        if not value.strip():
-            raise typer.BadParameter(f"give {_SOURCE}", param_hint=f"--{name.lower()}")
-    return SequenceChoice(overrides, reference_name, rules)
+
+def output_as(text: str, **settings: Any) -> Any:
+    return typer.Option("--output", "-o", help=text, **settings)

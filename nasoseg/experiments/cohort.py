@@ -8,17 +8,18 @@ from pathlib import Path
 from nasoseg import __version__
 from nasoseg.atomic import whole_folder
 from nasoseg.case import WorkingImage
-from nasoseg.errors import UserError
+from nasoseg.datasets.cohort import open_cohort
+from nasoseg.datasets.labelled import LabelledSource
+from nasoseg.discovery.origin import digest, file_digest, scans_digest
+from nasoseg.errors import Progress, Tell, UserError
 from nasoseg.experiments.methods import Subset
-from nasoseg.formats.cohort import LabelledSource, open_cohort
-from nasoseg.formats.walk import files_under
 from nasoseg.grid import Grid, Volume
-from nasoseg.pipeline.digests import digest, file_digest, scans_digest
-from nasoseg.pipeline.prepare import CohortOptions, prepare_cohort
-from nasoseg.progress import Progress
+from nasoseg.io.files import files_under
 from nasoseg.recipe import GridRecipe
+from nasoseg.stages.refiner import PreparedCase
 from nasoseg.training import cache
-from nasoseg.training.cache import CacheEntry, Original, PreparedCase
+from nasoseg.training.cache import CacheEntry, Original
+from nasoseg.training.prepare import CohortOptions, prepare_cohort
 
 SHEET_FILE = "contact-sheet.png"
 
@@ -46,7 +47,7 @@ class Cohort:
         return replace(image, grid=Grid(grid.shape, original.working_affine)), original
 
 
-def kept(entry: CacheEntry, subset: Subset) -> Subset:
+def kept_sequences_of(entry: CacheEntry, subset: Subset) -> Subset:
     return tuple(name for name in entry.sequences if name in subset)
 
 
@@ -56,7 +57,7 @@ def prepare_cohorts(
     options: CohortOptions,
     work: Path,
     progress: Progress,
-    tell: Callable[[str], None],
+    tell: Tell,
 ) -> dict[GridRecipe, Cohort]:
     grids = list(dict.fromkeys(grids))
     if cache.is_cache(data):

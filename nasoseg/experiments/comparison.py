@@ -1,24 +1,76 @@
-"""The outcome of a cross-validation."""
+"""The outcome of a cross-validation. A worker's record is written last and whole, so that it vouches for the work."""
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
+from nasoseg.atomic import whole_file
+from nasoseg.evaluation.metrics import METRICS, Scores
+from nasoseg.evaluation.statistics import Difference, Estimate, contrast, estimates, holm
 from nasoseg.experiments.methods import Method
-from nasoseg.experiments.plan import Budget
-from nasoseg.experiments.records import CaseRecord, FoldRecord, Measured
-from nasoseg.experiments.statistics import Estimate, estimates
-from nasoseg.metrics.scores import METRICS
+from nasoseg.experiments.plan import Budget, Limits
 from nasoseg.training.cache import CacheEntry
 
 Scope = Literal["scan", "box"]
 SCOPES: dict[Scope, str] = {"scan": "Whole scan", "box": "Inside the localiser's box"}
 
 
+class Record(BaseModel, frozen=True, ser_json_inf_nan="constants"):
+    def write(self, path: Path) -> None:
+        with whole_file(path) as staged:
+            staged.write_text(self.model_dump_json(), "utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if the work is still to be done, or to be done again."""
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+
+class FitRecord(Record, frozen=True):
+    """`parameters` is None for a stage that is no network."""
+
+    steps: int
+    seconds: float
+    parameters: int | None
+    hardware: str
+
+
+class Measured(Record, frozen=True):
+    """`roc` has the false and the true positive rate at each threshold, or nothing if the truth is of one class."""
+
+    scores: Scores
+    roc: tuple[tuple[float, float], ...]
+
+
+class CaseRecord(Record, frozen=True):
+    """`box` is on the scoring grid. It and `in_box` are None if none of the localiser's boxes holds any tumour."""
+
+    number: int
+    patient: int
+    name: str
+    seconds: float
+    scan: Measured
+    box: Limits | None
+    in_box: Measured | None
+
+
+class FoldRecord(Record, frozen=True):
+    """`fits` are those of all the stages that the method runs, the localiser first."""
+
+    fits: tuple[FitRecord, ...]
+    cases: tuple[CaseRecord, ...]
+
+
 @dataclass(frozen=True, eq=False)
-class Row:
+class MethodRow:
     """A row with a `problem` has no folds."""
 
     method: Method
@@ -49,7 +101,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: tuple[Row, ...]
+    rows: tuple[MethodRow, ...]
     entries: tuple[CacheEntry, ...]
     folds: int
     budget: Budget
@@ -57,13 +109,37 @@ class Comparison:
     is_on_source_grid: bool
 
     @property
-    def scored(self) -> list[Row]:
+    def scored(self) -> list[MethodRow]:
         return [row for row in self.rows if not row.problem]
 
     @property
-    def ranked(self) -> list[Row]:
+    def ranked(self) -> list[MethodRow]:
         return sorted(self.scored, key=lambda row: -row.summary["scan"]["dice"].mean)
 
     @property
-    def failed(self) -> list[Row]:
+    def failed(self) -> list[MethodRow]:
         return [row for row in self.rows if row.problem]
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    first: MethodRow
+    second: MethodRow
+    contrast: Difference
+    mann_whitney_holm: float
+    wilcoxon_holm: float
+
+
+def compare_pairs(pairs: Iterable[tuple[MethodRow, MethodRow]], scope: Scope) -> list[PairedTest]:
+    pairs = list(pairs)
+    contrasts = [_on_shared_cases(first, second, scope) for first, second in pairs]
+    unpaired, paired = holm([one.mann_whitney_p for one in contrasts]), holm([one.wilcoxon_p for one in contrasts])
+    return [PairedTest(*rows, contrasts[place], unpaired[place], paired[place]) for place, rows in enumerate(pairs)]
+
+
+def _on_shared_cases(first: MethodRow, second: MethodRow, scope: Scope) -> Difference:
+    theirs = {case.number: one.scores.dice for case, one in second.measured(scope)}
+    shared = [(case, one.scores.dice) for case, one in first.measured(scope) if case.number in theirs]
+    return contrast(
+        [dice for _, dice in shared], [theirs[case.number] for case, _ in shared], [case.patient for case, _ in shared]
+    )

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nasoseg.case import SEQUENCES, SequenceName
-from nasoseg.recipe import LocaliserRecipe, Recipe, load_recipe
-from nasoseg.recipe.refiners import RefinerRecipe
-from nasoseg.store.model import LOCALISER
+from nasoseg.discovery.sources import sequence_of
+from nasoseg.recipe import LocaliserRecipe, Recipe, RefinerRecipe, load_recipe
+from nasoseg.stages.chain import LOCALISER
 
 Subset = tuple[SequenceName, ...]
 
@@ -32,6 +32,12 @@ class Method:
         if self.given != self.trained_on:
             return f"{self.title} (given {'+'.join(self.given)})"
         return self.title if self.given == SEQUENCES else f"{self.title} ({'+'.join(self.given)})"
+
+
+def subset_of(text: str, option: str) -> Subset:
+    """Such as "T1+T2", or "all"."""
+    parts = SEQUENCES if text.strip().lower() == "all" else text.replace(",", "+").split("+")
+    return tuple(sorted({sequence_of(part, option) for part in parts}, key=SEQUENCES.index))
 
 
 def named_recipes(names_or_paths: Sequence[str]) -> dict[str, Recipe]:

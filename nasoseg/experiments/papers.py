@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from nasoseg.experiments.comparison import Comparison, Scope
 from nasoseg.experiments.methods import Method, Subset, list_methods
 from nasoseg.experiments.synthetic import NOISES
-from nasoseg.experiments.tables import METRIC_COLUMNS, Table, number, spread
+from nasoseg.experiments.tables import METRIC_COLUMNS, number, spread
 from nasoseg.grid import Array
 from nasoseg.recipe import Recipe, load_recipe
+from nasoseg.text import Table
 
 
 class Line(BaseModel, frozen=True):
@@ -32,7 +33,7 @@ class Line(BaseModel, frozen=True):
         return list_methods({name: recipe}, [self.sequences], [])[0]
 
 
-class Layout(BaseModel, frozen=True):
+class PaperTable(BaseModel, frozen=True):
     title: str
     data: str
     scope: Scope
@@ -42,7 +43,7 @@ class Layout(BaseModel, frozen=True):
 
 class Published(BaseModel, frozen=True):
     synthetic: dict[str, tuple[tuple[float, float], ...]]
-    layouts: tuple[Layout, ...]
+    layouts: tuple[PaperTable, ...]
 
 
 @cache
@@ -75,7 +76,7 @@ def papers_methods() -> list[Method]:
 def papers_tables(comparison: Comparison) -> list[Table]:
     scored = {row.name: row for row in comparison.scored}
 
-    def table(layout: Layout) -> Table:
+    def table(layout: PaperTable) -> Table:
         rows = []
         for line in layout.lines:
             cells, row = [line.label], scored.get(line.method.name)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from nasoseg.experiments.comparison import SCOPES, Comparison, Row, Scope
+from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, Scope
 from nasoseg.grid import Array
 
 _PANELS: tuple[tuple[str, Scope, str], ...] = (
@@ -68,13 +68,13 @@ def roc_curves(comparison: Comparison) -> bytes:
     return _png(figure)
 
 
-def mean_roc(row: Row, scope: Scope) -> Array:
+def mean_roc(row: MethodRow, scope: Scope) -> Array:
     """(threshold, 2): the false and true positive rates, each the mean over cases."""
     curves = [one.roc for _, one in row.measured(scope) if one.roc]
     return np.mean(curves, 0) if curves else np.empty((0, 2))
 
 
-def _label(row: Row) -> str:
+def _label(row: MethodRow) -> str:
     """Dollars would start a formula."""
     name = row.name.encode(errors="replace").decode()
     return (name if len(name) <= 48 else f"…{name[-47:]}").replace("$", r"\$")

@@ -1,25 +1,28 @@
 """The files in which a comparison is handed over."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
+from itertools import combinations, product
+from math import isnan
 from pathlib import Path
 
 from nasoseg import DISCLAIMER
-from nasoseg.atomic import check_not_input, claimed
-from nasoseg.batch.own_files import check_own, write_own
-from nasoseg.experiments import plots, sheets, tables
-from nasoseg.experiments.comparison import SCOPES, Comparison
-from nasoseg.experiments.tables import Table
-from nasoseg.report.pages import render
+from nasoseg.atomic import check_not_input, check_own, claimed, write_own
+from nasoseg.evaluation.metrics import METRICS
+from nasoseg.experiments import plots, tables
+from nasoseg.experiments.comparison import SCOPES, Comparison, compare_pairs
+from nasoseg.outputs.pages.html import render
+from nasoseg.text import Table, csv_bytes
 
 REPORT_FILE = "report.html"
 
 _MARKDOWN_FILE = "summary.md"
 _CHECKSUMS_FILE = ".comparison.sha256"
-_SHEETS = {"cases.csv": sheets.cases_sheet, "summary.csv": sheets.summary_sheet, "pairs.csv": sheets.pairs_sheet}
-_PLOTS = {"box-plots.png": plots.box_plots, "roc.png": plots.roc_curves}
-_FILES = (*_SHEETS, *_PLOTS, _MARKDOWN_FILE, REPORT_FILE)
+_PLOTS = ("box-plots.png", "roc.png")
+_MADE = ("cases.csv", "summary.csv", "pairs.csv", *_PLOTS)
+_FILES = (*_MADE, _MARKDOWN_FILE, REPORT_FILE)
 
 
 @contextmanager
@@ -38,7 +41,8 @@ def write_report(output: Path, comparison: Comparison, *, leading: Sequence[Tabl
     main = [*leading, tables.ranking(comparison)]
     details = [tables.tests_against_first(comparison, scope) for scope in SCOPES if len(comparison.scored) > 1]
     details += [tables.every_metric(comparison, scope) for scope in SCOPES]
-    contents = {name: make(comparison) for name, make in (_SHEETS | _PLOTS).items()}
+    makers = (_cases_sheet, _summary_sheet, _pairs_sheet, plots.box_plots, plots.roc_curves)
+    contents = {name: make(comparison) for name, make in zip(_MADE, makers, strict=True)}
     paragraphs = map(tables.markdown_text, (" ".join(conditions), *(f"Failed: {one}" for one in failures), DISCLAIMER))
     markdown = "\n".join([*(f"{text}\n" for text in paragraphs), *map(tables.as_markdown, (*main, *details))])
     page = render(
@@ -54,3 +58,39 @@ def write_report(output: Path, comparison: Comparison, *, leading: Sequence[Tabl
     for name, text in {_MARKDOWN_FILE: markdown, REPORT_FILE: page}.items():
         contents[name] = text.encode(errors="backslashreplace")
     write_own(output / _CHECKSUMS_FILE, contents)
+
+
+def _cases_sheet(comparison: Comparison) -> bytes:
+    lines: list[Sequence[str | float]] = []
+    for row, scope in product(comparison.scored, SCOPES):
+        folds = {case.number: number for number, fold in enumerate(row.folds, 1) for case in fold.cases}
+        for case, one in sorted(row.measured(scope), key=lambda pair: pair[0].number):
+            which = (row.name, scope, case.name, case.patient, folds[case.number])
+            lines.append([*which, *astuple(one.scores), case.seconds])
+    return _sheet(("method", "scope", "case", "patient", "fold", *METRICS, "seconds"), lines)
+
+
+def _summary_sheet(comparison: Comparison) -> bytes:
+    lines = (
+        (row.name, scope, metric, *astuple(row.summary[scope][metric]))
+        for row, scope, metric in product(comparison.ranked, SCOPES, METRICS)
+    )
+    return _sheet(("method", "scope", "metric", "cases", "mean", "deviation", "median", "low", "high"), lines)
+
+
+def _pairs_sheet(comparison: Comparison) -> bytes:
+    lines = []
+    for scope in SCOPES:
+        for pair in compare_pairs(combinations(comparison.scored, 2), scope):
+            found, size = pair.contrast, pair.contrast.difference
+            tests = (found.mann_whitney_p, pair.mann_whitney_holm, found.wilcoxon_p, pair.wilcoxon_holm)
+            lines.append((pair.first.name, pair.second.name, scope, size.count, size.mean, size.low, size.high, *tests))
+    columns = ("first", "second", "scope", "patients", "dice_difference", "low", "high")
+    return _sheet((*columns, "mann_whitney_p", "mann_whitney_holm", "wilcoxon_p", "wilcoxon_holm"), lines)
+
+
+def _sheet(columns: Sequence[str], lines: Iterable[Sequence[str | float]]) -> bytes:
+    def cell(value: str | float) -> str | float:
+        return value if isinstance(value, str | int) else "" if isnan(value) else float(f"{value:.6g}")
+
+    return csv_bytes([columns, *(map(cell, line) for line in lines)])

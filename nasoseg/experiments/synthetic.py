@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
+from nasoseg.errors import Progress, silent
 from nasoseg.grid import Array
 from nasoseg.multiview.codl import CODL
 from nasoseg.multiview.estimator import MultiViewClassifier
 from nasoseg.multiview.misl import MISL
 from nasoseg.multiview.mvda import MvDAVC
 from nasoseg.multiview.svm import SVM
-from nasoseg.progress import Progress, silent
 
 MEANS = np.array([(10, 20, 30), (10, 20, 35), (16, 20, 35)])
 VIEWS = {"XY": (0, 1), "YZ": (1, 2), "XZ": (0, 2)}

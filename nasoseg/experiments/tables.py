@@ -1,25 +1,15 @@
 """Tables of text, for the terminal, for Markdown and for the report."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from math import isnan
 from statistics import fmean
 
-from nasoseg.experiments.comparison import SCOPES, Comparison, Row, Scope
-from nasoseg.experiments.pairs import Pair, compare_pairs
-from nasoseg.experiments.statistics import Estimate
-from nasoseg.metrics.table import BORDER_COLUMNS, OVERLAP_COLUMNS
+from nasoseg.evaluation.statistics import Estimate
+from nasoseg.evaluation.table import BORDER_COLUMNS, OVERLAP_COLUMNS
+from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, PairedTest, Scope, compare_pairs
+from nasoseg.text import Table
 
 METRIC_COLUMNS = OVERLAP_COLUMNS | BORDER_COLUMNS
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
 
 
 def as_markdown(table: Table) -> str:
@@ -42,7 +32,7 @@ def spread(mean: float, deviation: float, decimals: int = 3) -> str:
 
 
 def ranking(comparison: Comparison) -> Table:
-    def cells(row: Row) -> list[str]:
+    def cells(row: MethodRow) -> list[str]:
         scan, box = row.summary["scan"], row.summary["box"]
         own = [fold.fits[-1] for fold in row.folds]
         return [
@@ -69,7 +59,7 @@ def ranking(comparison: Comparison) -> Table:
 
 
 def tests_against_first(comparison: Comparison, scope: Scope) -> Table:
-    def cells(pair: Pair) -> list[str]:
+    def cells(pair: PairedTest) -> list[str]:
         found = pair.contrast
         p_values = (found.mann_whitney_p, pair.mann_whitney_holm, found.wilcoxon_p, pair.wilcoxon_holm)
         size = (number(found.difference.mean, sign="+"), _interval(found.difference, "+"))
@@ -83,7 +73,7 @@ def tests_against_first(comparison: Comparison, scope: Scope) -> Table:
 
 
 def every_metric(comparison: Comparison, scope: Scope) -> Table:
-    def cells(row: Row) -> list[str]:
+    def cells(row: MethodRow) -> list[str]:
         found = ((row.summary[scope][metric], decimals) for metric, decimals in METRIC_COLUMNS.values())
         return [row.name, *(number(one.mean, decimals) for one, decimals in found)]
 

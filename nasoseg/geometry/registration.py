@@ -5,17 +5,20 @@ from typing import Literal
 
 import numpy as np
 
-from nasoseg.geometry.matching.blur import binned, levelled
-from nasoseg.geometry.matching.climb import climb
-from nasoseg.geometry.matching.edges import likely_starts, parallel_edges
-from nasoseg.geometry.matching.evidence import distinctness, surely_improves
-from nasoseg.geometry.matching.mutual_information import mutual_information
-from nasoseg.geometry.matching.overlap import overlaps
-from nasoseg.geometry.matching.pair import Pair
-from nasoseg.geometry.rigid import carried, distance_mm, rotation_deg
+from nasoseg.geometry.matching import (
+    ScanPair,
+    climb,
+    distinctness,
+    likely_starts,
+    mutual_information,
+    parallel_edges,
+    surely_improves,
+)
+from nasoseg.geometry.orientation import carried, distance_mm, overlaps, rotation_deg
+from nasoseg.geometry.smoothing import binned, levelled
 from nasoseg.grid import Array, Grid, Volume
 
-Verdict = Literal["agreed", "registered", "unconfirmed", "unmatched"]
+Agreement = Literal["agreed", "registered", "unconfirmed", "unmatched"]
 
 _FINE_MM, _COARSE_MM, _SEARCH_MM = 1.5, 3.5, 5.0
 _FEW_POINTS, _SOME_POINTS, _MANY_POINTS = 1500, 4000, 15_000
@@ -37,7 +40,7 @@ class Alignment:
     transform: Array
     shift_mm: float
     rotation_deg: float
-    verdict: Verdict
+    verdict: Agreement
 
 
 def align_sequence(moving: Volume, reference: Volume) -> Alignment:
@@ -81,31 +84,31 @@ def _from_coordinates(moving: Volume, reference: Volume) -> Alignment:
     return _unmoved("agreed" if _matches(fine, identity) else "unconfirmed")
 
 
-def _fine_pair(moving: Volume, reference: Volume) -> Pair:
-    return Pair.at_scale(levelled(binned(reference)), levelled(binned(moving)), _FINE_MM)
+def _fine_pair(moving: Volume, reference: Volume) -> ScanPair:
+    return ScanPair.at_scale(levelled(binned(reference)), levelled(binned(moving)), _FINE_MM)
 
 
-def _search(fine: Pair) -> Array:
-    starts = likely_starts(Pair.at_scale(fine.reference, fine.moving, _SEARCH_MM))
+def _search(fine: ScanPair) -> Array:
+    starts = likely_starts(ScanPair.at_scale(fine.reference, fine.moving, _SEARCH_MM))
     return _best(fine, _climb_information(fine, starts))
 
 
-def _climb_information(fine: Pair, starts: list[Array]) -> list[Array]:
-    for pair in (Pair.at_scale(fine.reference, fine.moving, _COARSE_MM), fine):
+def _climb_information(fine: ScanPair, starts: list[Array]) -> list[Array]:
+    for pair in (ScanPair.at_scale(fine.reference, fine.moving, _COARSE_MM), fine):
         starts = [climb(mutual_information, pair, start, _SOME_POINTS) for start in starts]
     return starts
 
 
-def _best(fine: Pair, candidates: list[Array]) -> Array:
+def _best(fine: ScanPair, candidates: list[Array]) -> Array:
     chosen = max(candidates, key=lambda candidate: distinctness(fine, candidate))
     return climb(parallel_edges, fine, chosen, _MANY_POINTS)
 
 
-def _matches(fine: Pair, to_moving: Array) -> bool:
+def _matches(fine: ScanPair, to_moving: Array) -> bool:
     return distinctness(fine, to_moving) >= _MIN_DISTINCTNESS
 
 
-def _unmoved(verdict: Verdict) -> Alignment:
+def _unmoved(verdict: Agreement) -> Alignment:
     return Alignment(np.eye(4), 0.0, 0.0, verdict)
 
 

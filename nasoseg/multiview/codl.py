@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from nasoseg.grid import Array
 from nasoseg.multiview.dictionary import learn_dictionary
-from nasoseg.multiview.estimator import MultiViewClassifier, by_pattern
-from nasoseg.multiview.neighbours import nearest
+from nasoseg.multiview.estimator import MultiViewClassifier, by_pattern, nearest
 
 # The paper's (λ1, λ2) for one, two and three views.
 PAPER_LAMBDAS = ((0.01, 0.7), (1.0, 0.2), (3.8, 0.2))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nasoseg.grid import Array
-from nasoseg.multiview.estimator import MultiViewClassifier
-from nasoseg.multiview.neighbours import nearest
+from nasoseg.multiview.estimator import MultiViewClassifier, nearest
 
 
 @dataclass(eq=False)

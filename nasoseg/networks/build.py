@@ -2,15 +2,14 @@
 
 from importlib.util import find_spec
 
+from nasoseg import recipe as recipes
 from nasoseg.case import SEQUENCES
 from nasoseg.errors import UserError
 from nasoseg.networks.dcnet import DCNet
-from nasoseg.networks.fcn import FCN
+from nasoseg.networks.fcn import FCN, Li, Zhao
 from nasoseg.networks.layers import Network
-from nasoseg.networks.npc_rivals import Li, Zhao
 from nasoseg.plugins import own_instance
-from nasoseg.recipe import networks as recipes
-from nasoseg.recipe.own import OwnNetworkRecipe
+from nasoseg.recipe import OwnNetworkRecipe
 
 
 def build_network(recipe: recipes.NetworkRecipe) -> Network:

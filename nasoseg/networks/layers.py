@@ -1,4 +1,4 @@
-"""What the networks share."""
+"""What the networks share, and the precision at which each device runs them."""
 
 import copy
 
@@ -30,7 +30,7 @@ def as_input(slabs: Tensor, present: Tensor) -> Tensor:
     Typical tissue becomes 0 and air -1. An absent sequence is 0 throughout, so that it shifts no layer's statistics.
     """
     centred = (slabs / TISSUE_LEVEL).sub_(1).mul_(present[..., None, :, None, None]).flatten(1, 2)
-    return centred if torch.jit.is_tracing() else centred.contiguous(memory_format=memory_format(centred.device))
+    return centred if torch.compiler.is_exporting() else centred.contiguous(memory_format=memory_format(centred.device))
 
 
 class ConvUnit(nn.Sequential):
@@ -72,3 +72,22 @@ def memory_format(device: torch.device) -> torch.memory_format:
 def channels_last(network: Network) -> Network:
     """Unless its device cannot take that."""
     return network.to(memory_format=memory_format(next(network.parameters()).device))  # type: ignore[call-overload]
+
+
+def training_precision(device: torch.device) -> torch.dtype:
+    """Half precision wherever the hardware computes in it."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
+    return torch.float32
+
+
+def inference_precision(device: torch.device) -> torch.dtype:
+    """float16 keeps three more bits than bfloat16, so that a GPU draws the CPU's contour."""
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def mixed_precision(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    enabled = precision != torch.float32
+    return torch.autocast(device.type, precision if enabled else None, enabled)

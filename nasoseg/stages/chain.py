@@ -7,25 +7,26 @@ from safetensors import SafetensorError
 
 from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UserError
-from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Recipe
-from nasoseg.recipe.refiners import RefinerRecipe
+from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Recipe, RefinerRecipe
 from nasoseg.stages.localiser import Localiser
 from nasoseg.stages.multiview_refiner import MultiViewRefiner
-from nasoseg.stages.network_refiner import NetworkRefiner
-from nasoseg.stages.network_stage import NetworkStage
-from nasoseg.stages.own_refiner import OwnRefiner
-from nasoseg.stages.refiner import Refiner
-from nasoseg.store.model import LOCALISER, weights_file
+from nasoseg.stages.network_stage import NetworkRefiner, NetworkStage
+from nasoseg.stages.refiner import OwnRefiner, Refiner
+
+LOCALISER = "localiser"
+
+
+Stage = Localiser | NetworkRefiner | Refiner
 
 
 @dataclass(frozen=True)
 class Chain:
     recipe: Recipe
     localiser: Localiser | None
-    refiners: dict[str, Refiner]
+    refiners: dict[str, NetworkRefiner | Refiner]
 
     @property
-    def stages(self) -> dict[str, Localiser | Refiner]:
+    def stages(self) -> dict[str, Stage]:
         return {LOCALISER: self.localiser, **self.refiners} if self.localiser else {**self.refiners}
 
     def save(self, folder: Path) -> None:
@@ -61,12 +62,16 @@ def check_trainable(recipe: Recipe) -> None:
 
     for name, table in recipe.refiners.by_name().items():
         if isinstance(table, NetworkRecipe):
-            as_onnx(build_network(table), table.context_slices)
+            as_onnx(build_network(table), table)
         else:
             _build_refiner(name, table, "cpu")
 
 
-def _build_refiner(name: str, recipe: RefinerRecipe, device: str) -> Refiner:
+def _build_refiner(name: str, recipe: RefinerRecipe, device: str) -> NetworkRefiner | Refiner:
     if isinstance(recipe, NetworkRefinerRecipe):
         return NetworkRefiner(recipe, device)
     return MultiViewRefiner(name, recipe) if isinstance(recipe, MultiViewRecipe) else OwnRefiner(recipe, device)
+
+
+def weights_file(folder: Path, stage: str) -> Path:
+    return folder / f"{stage}.safetensors"

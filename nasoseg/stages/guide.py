@@ -7,18 +7,21 @@ from functools import cache
 import numpy as np
 from safetensors.numpy import load_file
 
+from nasoseg.bundled import bundled_folder
 from nasoseg.case import WorkingImage
 from nasoseg.geometry.boxes import box_limits
 from nasoseg.geometry.resample import resample
 from nasoseg.grid import Array, Box, Grid, Volume
 from nasoseg.networks.window import MOST_SLICES, Surroundings, guide_input, slice_links
 from nasoseg.stages.network_stage import GRAPH_KEY
-from nasoseg.store.guide import GUIDE_FILE
 from nasoseg.threads import in_threads
 
 _BOX_PX, _MARGIN_PX = 40, 16
 # Each view mirrors some axes and moves the box's sides outwards by so many pixels.
 _VIEWS: tuple[tuple[tuple[int, ...], float], ...] = (((), -1), ((-1,), 1), ((0,), 1), ((0, -1), -1))
+
+GUIDE = "guide"
+GUIDE_FILE = bundled_folder("models") / GUIDE / "guide.safetensors"
 
 
 def guide_probability(
@@ -45,7 +48,7 @@ def guide_probability(
 @cache
 def _network() -> Callable[[dict[str, Array]], Array]:
     """Always on the CPU: it has answered before a GPU could be started."""
-    from nasoseg.networks.onnx_runtime import open_graph
+    from nasoseg.networks.runtime import open_graph
 
     return open_graph(load_file(GUIDE_FILE)[GRAPH_KEY].tobytes())
 
@@ -58,7 +61,7 @@ def _patch(grid: Grid, hint: Box) -> tuple[Grid, Array, Array]:
     below, above = int(starts[0] - steps[0] > -0.5), int(stops[0] + steps[0] < grid.shape[0] + 0.5)
     first = [starts[0] - below * steps[0], *(starts[1:] - 0.5 + (0.5 - _MARGIN_PX) * steps[1:])]
     affine = grid.affine @ np.diag([*steps, 1])
-    affine[:3, 3] = grid.to_patient(first)
+    affine[:3, 3] = grid.to_patient(np.array(first))
     low, side = np.array([below, _MARGIN_PX, _MARGIN_PX], float), _BOX_PX + 2 * _MARGIN_PX
     patch = replace(grid, shape=(int(below + count + above), side, side), affine=affine)
     return patch, low, np.add(low, (count, _BOX_PX, _BOX_PX))

@@ -1,6 +1,5 @@
 """The first stage: an FCN that says roughly where the tumour may be."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import ceil
@@ -9,12 +8,11 @@ import numpy as np
 
 from nasoseg.case import WorkingImage
 from nasoseg.geometry.boxes import bounding_box, box_between, box_limits, enclosing, grown, overlap
-from nasoseg.geometry.components import connected_regions
+from nasoseg.geometry.masks import connected_regions
 from nasoseg.grid import Array, Box, Grid
 from nasoseg.recipe import LocaliserRecipe
 from nasoseg.stages.network_stage import Example, NetworkStage
-from nasoseg.training.cache import PreparedCase
-from nasoseg.training.run import Epoch, Run
+from nasoseg.stages.refiner import BoxedCase
 
 _FAINTEST_CANDIDATE = 0.02
 
@@ -29,9 +27,6 @@ class Localisation:
 
 class Localiser(NetworkStage):
     recipe: LocaliserRecipe
-
-    def fit(self, training: Sequence[PreparedCase], validation: Sequence[PreparedCase], run: Run) -> list[Epoch]:
-        return self._fit(map(self._example, training), map(self._example, validation), run)
 
     def predict(self, image: WorkingImage) -> Localisation:
         slices, rows, columns = image.grid.shape
@@ -82,7 +77,8 @@ class Localiser(NetworkStage):
         places = ((np.arange(size) + 0.5) / self.recipe.coarseness - 0.5).clip(0, coarse[-1])
         return (1 - abs(np.subtract.outer(places, coarse))).clip(0).astype(np.float32)
 
-    def _example(self, case: PreparedCase) -> Example:
+    def example(self, boxed: BoxedCase) -> Example:
+        case = boxed.case
         label = _rectangles(case.label) if self.recipe.target == "rectangle" else case.label
         return Example(case.image, self._shrunk(case.image.voxels), self._shrunk(label))
 

@@ -4,7 +4,7 @@ A stage's file holds its weights for torch, and the same network as an ONNX grap
 asked on a CPU runs the graph, and never imports torch.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,12 +15,13 @@ from safetensors.numpy import load_file, save
 
 from nasoseg.case import WorkingImage
 from nasoseg.grid import Array, Box
-from nasoseg.networks.slices import Runtime, context_indices, predict_slices
-from nasoseg.recipe import NetworkRecipe
-from nasoseg.training.run import Epoch, Run
+from nasoseg.networks.runtime import Runtime, context_indices, predict_slices
+from nasoseg.recipe import NetworkRecipe, NetworkRefinerRecipe
+from nasoseg.stages.refiner import BoxedCase
 
 if TYPE_CHECKING:
     from nasoseg.networks.layers import Network
+
 
 GRAPH_KEY, STRIDE_KEY = "onnx.graph", "onnx.stride"
 
@@ -56,7 +57,7 @@ class NetworkStage:
     @cached_property
     def runtime(self) -> Runtime:
         if self.device == "cpu" and GRAPH_KEY in self._stored:
-            from nasoseg.networks.onnx_runtime import OnnxRuntime
+            from nasoseg.networks.runtime import OnnxRuntime
 
             return OnnxRuntime(self._stored[GRAPH_KEY].tobytes(), int(self._stored[STRIDE_KEY]))
         from nasoseg.networks.torch_runtime import TorchRuntime
@@ -67,7 +68,7 @@ class NetworkStage:
         from nasoseg.networks.torch_runtime import as_onnx
 
         arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in self.network.state_dict().items()}
-        graph = np.frombuffer(as_onnx(self.network, self.recipe.context_slices), np.uint8)
+        graph = np.frombuffer(as_onnx(self.network, self.recipe), np.uint8)
         path.write_bytes(save(arrays | {GRAPH_KEY: graph, STRIDE_KEY: np.array(self.network.stride)}))
 
     def load(self, path: Path, *, to_train: bool = False) -> None:
@@ -77,20 +78,14 @@ class NetworkStage:
         vars(self).pop("runtime", None)
         _ = self.network if to_train else self.runtime
 
-    def _fit(self, training: Iterable[Example], validation: Iterable[Example], run: Run) -> list[Epoch]:
-        import torch
+    def example(self, boxed: BoxedCase) -> Example:
+        return Example(boxed.case.image, boxed.case.image.voxels, boxed.case.label, boxed.boxes)
 
-        from nasoseg.training.loop import fit_network
-        from nasoseg.training.sampling import make_subject
-
-        torch.manual_seed(run.seed)
+    def to_train(self) -> "Network":
+        """The network, with all forgotten that was made from its present weights."""
         network, self._stored = self.network, {}
         vars(self).pop("runtime", None)
-        subjects, held_out = (
-            [make_subject(one.image, one.planes, one.label, one.boxes, self.device) for one in examples]
-            for examples in (training, validation)
-        )
-        return fit_network(network, self.recipe, subjects, held_out, run)
+        return network
 
     def _predict(self, image: WorkingImage, planes: Array, slices: slice) -> Array:
         """The probability on `slices` of `planes`, which is `image` cropped or shrunk in plane."""
@@ -104,3 +99,23 @@ class NetworkStage:
             turned = predict(planes.swapaxes(2, 3), image.present, slabs[:, ::-1])
             probability = (probability + turned.swapaxes(1, 2)) / 2
         return probability
+
+
+class NetworkRefiner(NetworkStage):
+    recipe: NetworkRefinerRecipe
+
+    def predict(self, image: WorkingImage, box: Box, prior: Array | None) -> Array:
+        slices, rows, columns = box
+        seen_rows, seen_columns = self._widened(rows, image.grid.shape[1]), self._widened(columns, image.grid.shape[2])
+        seen = self._predict(image, image.voxels[..., seen_rows, seen_columns], slices)
+        top, left = rows.start - seen_rows.start, columns.start - seen_columns.start
+        probability = seen[:, top : rows.stop - seen_rows.start, left : columns.stop - seen_columns.start]
+        weight = self.recipe.localiser_weight
+        return probability if prior is None else (1 - weight) * probability + weight * prior[box]
+
+    def _widened(self, side: slice, size: int) -> slice:
+        """Real surroundings rather than zeros, up to a size that the network was trained on and can pool."""
+        length = max(side.stop - side.start, min(self.recipe.training.patch_px))
+        length += -length % self.runtime.stride
+        start = max(min((side.start + side.stop - length) // 2, size - length), 0)
+        return slice(start, min(start + length, size))

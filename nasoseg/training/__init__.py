@@ -1,1 +1,1 @@
-"""The prepared cache, sampling, augmentation, losses and the loop."""
+"""From a cohort to a model."""

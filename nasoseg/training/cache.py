@@ -16,6 +16,7 @@ from nasoseg.case import SequenceName, WorkingImage
 from nasoseg.errors import UserError
 from nasoseg.grid import Array, Grid, Volume
 from nasoseg.recipe import GridRecipe
+from nasoseg.stages.refiner import PreparedCase
 
 INDEX_FILE = "cache.json"
 _LEVELS = 255
@@ -37,14 +38,6 @@ class CacheIndex(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     grid: GridRecipe
     cases: tuple[CacheEntry, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class PreparedCase:
-    """`label` is the share of each voxel that is tumour."""
-
-    image: WorkingImage
-    label: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +110,7 @@ def read_original(folder: Path, entry: CacheEntry) -> Original:
 def new_cache(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a folder to fill with a cache, which then replaces an earlier one in `folder`, and nothing else there."""
     if is_occupied(folder) and not overwrite:
-        raise UserError(folder, "is not empty; give -o a new folder, or replace the cache with --overwrite.")
+        raise UserError(folder, "is not empty; give `output` a new folder, or replace the cache with `overwrite`.")
     check_target(folder / INDEX_FILE, _is_own_index, overwrite=True)
     for path in (earlier := sorted(folder.glob("case-[0-9][0-9][0-9][0-9].npz"))):
         check_target(path, _is_own_case, overwrite=True)

@@ -1,28 +1,80 @@
-"""The training loop that every network shares."""
+"""The training loop that every network shares, with checkpoints from which it goes on after a kill."""
 
 import time
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from nasoseg.atomic import whole_file
 from nasoseg.errors import UserError
-from nasoseg.networks.layers import Network, channels_last
-from nasoseg.networks.precision import mixed_precision, training_precision
+from nasoseg.networks.layers import Network, channels_last, mixed_precision, training_precision
 from nasoseg.recipe import NetworkRecipe, Training
-from nasoseg.training import augmentation, team
-from nasoseg.training.checkpoint import State, load_checkpoint, save_checkpoint
+from nasoseg.stages.refiner import Epoch, Run
+from nasoseg.training import team
 from nasoseg.training.losses import integrated_loss, patch_dice_loss
 from nasoseg.training.optimisers import make_optimisers
-from nasoseg.training.run import Epoch, Run
-from nasoseg.training.sampling import Subject, draw_batch
+from nasoseg.training.sampling import UNCHANGED, Subject, draw_batch
 
 CHECKPOINT_SECONDS = 20.0
 _VALIDATION_BATCHES = 12
 _WARM_UP_SHARE = 0.03
 _PLATEAU_EPOCHS = 10
+
+
+class State(BaseModel):
+    step: int = 0
+    seconds: float = 0
+    share_done: float = 0
+    phase: int = 0
+    rate_factor: float = 1
+    best_dice: float = 0
+    epochs_without_gain: int = 0
+    epochs: list[Epoch] = []
+
+
+def save_checkpoint(path: Path, network: nn.Module, optimisers: Sequence[Optimizer], state: State) -> None:
+    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+    moments = {parameter: state for optimiser in optimisers for parameter, state in optimiser.state.items()}
+    for owner, parameter in network.named_parameters():
+        tensors |= {f"{owner}/{name}": tensor for name, tensor in moments.get(parameter, {}).items()}
+    with whole_file(path) as staged:
+        packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        save_file(packed, staged, {"state": state.model_dump_json()})
+
+
+def load_checkpoint(path: Path, network: nn.Module, optimisers: Sequence[Optimizer]) -> State:
+    """Restore `network` and `optimisers` in place, if there is a checkpoint."""
+    if not path.exists():
+        return State()
+    groups: dict[str, dict[str, torch.Tensor]] = {}
+    try:
+        with safe_open(path, "pt") as file:
+            state = State.model_validate_json(file.metadata()["state"])
+            for key in file.keys():  # noqa: SIM118
+                owner, name = key.split("/")
+                groups.setdefault(owner, {})[name] = file.get_tensor(key)
+        network.load_state_dict(groups.pop("network"))
+    except (OSError, SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise UserError(path, "is damaged; delete it and use `resume` to train that network again.") from error
+    owners = {parameter: owner for owner, parameter in network.named_parameters()}
+    for optimiser in optimisers:
+        for parameter in optimiser.param_groups[0]["params"]:
+            # A fused optimiser walks raw memory, so each moment needs its parameter's layout back.
+            optimiser.state[parameter] = {
+                name: torch.empty_like(parameter).copy_(tensor)
+                if tensor.ndim
+                else tensor.to(parameter.device, copy=True)
+                for name, tensor in groups.get(owners[parameter], {}).items()
+            }
+    return state
 
 
 def fit_network(
@@ -38,7 +90,7 @@ def fit_network(
     state = load_checkpoint(run.checkpoint, network, optimisers)
     stream = (run.seed, zlib.crc32(run.name.encode()))
     held_out = [
-        draw_batch(validation, recipe, augmentation.NONE, np.random.default_rng((*stream, number)))
+        draw_batch(validation, recipe, UNCHANGED, np.random.default_rng((*stream, number)))
         for number in range(_VALIDATION_BATCHES if validation else 0)
     ]
 

@@ -1,26 +1,198 @@
-"""What a stage's `fit` is given, and what it gives back."""
+"""From labelled data to a model folder, in a way that survives being killed."""
 
-from dataclasses import dataclass
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import mean
+from typing import Unpack
 
-from pydantic import BaseModel
+from nasoseg import __version__
+from nasoseg.atomic import clear_leftovers, remove_whole, set_aside, sha256_of, staging_beside, whole_folder
+from nasoseg.case import SEQUENCES, CohortKeywords
+from nasoseg.devices import device_name
+from nasoseg.errors import Place, Progress, Tell, silent, unheard
+from nasoseg.inference.model import (
+    MANIFEST_FILE,
+    UNFINISHED_FOLDER,
+    Manifest,
+    Model,
+    Request,
+    StageRecord,
+    Validation,
+    learn_appearance,
+    load_model,
+    open_model,
+)
+from nasoseg.recipe import GridRecipe
+from nasoseg.stages.chain import build_chain, check_trainable, weights_file
+from nasoseg.stages.refiner import Epoch
+from nasoseg.training import cache, team
+from nasoseg.training.cache import CacheEntry
+from nasoseg.training.card import CARD_FILE, CURVE_FILE, model_card, write_learning_curve
+from nasoseg.training.fit import fit_chain, held_out_patients, validation_dice
+from nasoseg.training.plan import (
+    Cases,
+    Prepare,
+    TrainingPlan,
+    TrainOptions,
+    begun,
+    check_minutes,
+    check_model_replaceable,
+    earlier_plan,
+    make_plan,
+    read_cases,
+    store_plan,
+    stored_manifest,
+    with_data,
+)
 
-from nasoseg.progress import Progress
+# Kept back from a time budget for starting, scoring the held-out patients and saving.
+_CLOSING_S, _CLOSING_S_PER_CASE = 8.0, 2.0
+_SPOT_CHECKS = 2
 
 
-@dataclass(frozen=True)
-class Run:
-    """How one stage is trained. With `seconds`, the clock sets its length; without, the recipe's steps do."""
+def train(
+    data: Place,
+    output: Place,
+    *,
+    recipe: Place | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    start_from: Place | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    progress: Progress = silent,
+    tell: Tell = unheard,
+    **cohort: Unpack[CohortKeywords],
+) -> Model:
+    """Train a model on labelled scans, or on their cache."""
 
-    name: str
-    seed: int
-    seconds: float | None
-    checkpoint: Path
-    progress: Progress
+    def prepare(grid: GridRecipe, into: Path) -> None:
+        # Training from a cache needs no DICOM library.
+        from nasoseg.training.prepare import CohortOptions, contact_sheet_beside, prepare_cohort
+
+        prepare_cohort(
+            Path(data), grid, into, contact_sheet_beside(Path(output)), CohortOptions.of(**cohort), progress, tell
+        )
+
+    check_minutes(minutes=minutes)
+    with team.joined(device) as device:
+        options = TrainOptions(recipe, minutes, seed, start_from, resume, overwrite, device)
+        _train(
+            Path(data), Path(output), options, prepare, *((progress, tell) if team.is_leader() else (silent, unheard))
+        )
+        with team.in_step():
+            return open_model(Path(output))
 
 
-class Epoch(BaseModel, frozen=True):
-    step: int
-    seconds: float
-    loss: float
-    validation_dice: float | None
+def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, progress: Progress, tell: Tell) -> None:
+    started, checkpoints = time.monotonic(), folder / UNFINISHED_FOLDER
+    for home in (folder, folder.resolve().parent):
+        clear_leftovers(home)
+    earlier = earlier_plan(folder, options)
+    plan = make_plan(data, folder, options, earlier)
+    if earlier and earlier.is_finished:
+        with_data(plan, *_prepared_cases(data, folder, plan, prepare), folder, earlier)
+        tell(f"{folder}: was finished before, so nothing was done.")
+        return
+    check_model_replaceable(folder, plan.recipe)
+    parent = load_model(plan.start_from) if plan.start_from else None
+    with ExitStack() as beginning:
+        with team.in_step():
+            if team.is_leader() and not earlier:
+                beginning.enter_context(begun(folder, plan))
+        check_trainable(plan.recipe)
+        chain = build_chain(plan.recipe, options.device)
+        if parent:
+            chain.load(parent.folder, networks_only=True)
+        digest, cases = _prepared_cases(data, folder, plan, prepare)
+    plan = with_data(plan, digest, cases, folder, earlier)
+    if team.is_leader():
+        store_plan(folder, plan)
+        tell(f"Training on {device_name(options.device)}.")
+
+    held_out = held_out_patients([entry for entry, _ in cases], plan.recipe.validation_share, plan.seed)
+    trained_on = [entry for entry, _ in cases if entry.patient not in held_out]
+    training = [case for entry, case in cases if entry.patient not in held_out]
+    validation = [case for entry, case in cases if entry.patient in held_out]
+    appearance = learn_appearance(case.image for case in training)
+    seconds = _training_seconds(plan, time.monotonic() - started, len(validation) or _SPOT_CHECKS)
+    history: dict[str, list[Epoch]] = fit_chain(
+        chain, training, validation, seed=plan.seed, seconds=seconds, checkpoints=checkpoints, progress=progress
+    )
+    if not team.is_leader():
+        return
+
+    scores = tuple(round(validation_dice(chain, case), 4) for case in validation)
+    tumour_scores = [score for case, score in zip(validation, scores, strict=True) if (case.label >= 0.5).any()] or [
+        validation_dice(chain, case) for case in [one for one in training if (one.label >= 0.5).any()][:_SPOT_CHECKS]
+    ]
+    seen = {name for entry in trained_on for name in entry.sequences} | set(parent.manifest.sequences if parent else ())
+    suppression = Counter(entry.fat_suppressed_t2 for entry in trained_on if entry.fat_suppressed_t2 is not None)
+    with whole_folder(folder, last=MANIFEST_FILE) as staged:
+        chain.save(staged)
+        manifest = Manifest(
+            nasoseg_version=__version__,
+            recipe=plan.recipe,
+            sequences=tuple(name for name in SEQUENCES if name in seen),
+            fat_suppressed_t2=suppression.most_common(1)[0][0] if suppression else None,
+            demonstration=all(entry.is_phantom for entry in trained_on),
+            training_data=_described(trained_on, parent),
+            appearance=appearance,
+            seed=plan.seed,
+            validation=Validation(patients=len(held_out), dice_by_case=scores) if scores else None,
+            tumour_dice=round(mean(tumour_scores or [0]), 4),
+            request=Request(data=plan.data, parent=plan.parent, minutes=plan.minutes),
+            stages={
+                name: StageRecord(
+                    steps=last.step, seconds=round(last.seconds, 1), sha256=sha256_of(weights_file(staged, name))
+                )
+                for name, (*_, last) in history.items()
+            },
+        )
+        (staged / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
+        (staged / CARD_FILE).write_text(model_card(manifest), "utf-8")
+        write_learning_curve(staged / CURVE_FILE, history)
+        _make_way(folder, manifest, tell)
+    remove_whole(checkpoints)
+    if manifest.learned_nothing:
+        tell(f"{folder}: learned nothing, and its results will be flagged; check the labels, or train for longer.")
+
+
+def _prepared_cases(data: Path, folder: Path, plan: TrainingPlan, prepare: Prepare) -> tuple[str, Cases]:
+    """With their digest. Images never enter the model's folder, and are off the disk before the training starts."""
+    with ExitStack() as temporary:
+        if not cache.is_cache(data):
+            if team.is_leader():
+                prepare(plan.recipe.grid, data := temporary.enter_context(staging_beside(folder)))
+            data = team.leaders_path(data)
+        with team.in_step():
+            return sha256_of(data / cache.INDEX_FILE), read_cases(data)
+
+
+def _make_way(folder: Path, manifest: Manifest, tell: Tell) -> None:
+    """Keep the user's notes on the earlier model's card, and remove the stages that the new one lacks."""
+    check_model_replaceable(folder, manifest.recipe)
+    if earlier := stored_manifest(folder):
+        if (card := folder / CARD_FILE).exists() and card.read_text("utf-8", "replace") != model_card(earlier):
+            tell(f"{card}: was edited, and is kept as {set_aside(card).name}.")
+        for name in earlier.stages.keys() - manifest.stages.keys():
+            if (path := weights_file(folder, name)).parent == folder:
+                path.unlink(missing_ok=True)
+
+
+def _training_seconds(plan: TrainingPlan, spent_s: float, validation_cases: int) -> float | None:
+    """What is left of the budget, but at least half of it, however long a download or the checks took."""
+    if not plan.minutes:
+        return None
+    return max(plan.minutes * 60 - spent_s - _CLOSING_S - _CLOSING_S_PER_CASE * validation_cases, plan.minutes * 30)
+
+
+def _described(entries: Sequence[CacheEntry], parent: Model | None) -> str:
+    kind = "generated phantoms" if all(entry.is_phantom for entry in entries) else "patients"
+    with_tumour = sum(bool(entry.tumour_ml) for entry in entries)
+    line = f"{len({entry.patient for entry in entries})} {kind} ({len(entries)} scans, {with_tumour} with a lesion)"
+    return f"{line}, fine-tuned from model {parent.fingerprint}" if parent else line

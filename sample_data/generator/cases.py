@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nasoseg.formats.nifti import Mark, write_nifti
 from nasoseg.grid import Volume
+from nasoseg.io.nifti import Mark, write_nifti
 from sample_data.generator.dicom import mr_header, write_series
 from sample_data.generator.phantom import Phantom
 

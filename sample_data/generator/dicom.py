@@ -8,8 +8,8 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from nasoseg.case import SequenceName
-from nasoseg.formats.nifti import Mark
 from nasoseg.grid import Array, Volume
+from nasoseg.io.nifti import Mark
 
 _RAS_TO_LPS = np.diag([-1, -1, 1, 1])
 # Repetition time and echo time in ms, echo train length, series number.

@@ -67,7 +67,7 @@ class _Block:
 
     def noise(self, grain_mm: float, along_z: float = 1.5, *, by_slice: bool = False) -> Array:
         """A smooth random field of unit variance."""
-        weights = []
+        weights: list[Array] = []
         for axis, stretch in zip(self.axes, (along_z, 1, 1), strict=True):
             axis = axis[:: self.depths] if by_slice and not weights else axis
             cells = (axis - axis[0]) / np.float32(max(grain_mm * stretch, (axis[-1] - axis[0]) / len(axis)))
@@ -371,7 +371,7 @@ def _fibres(block: _Block) -> Array:
 
 
 def _mixed(rng: Generator, textures: list[Array], sizes: tuple[float, ...]) -> Array:
-    return sum(texture * float(rng.normal(0, size)) for texture, size in zip(textures, sizes, strict=True))
+    return np.sum([texture * float(rng.normal(0, size)) for texture, size in zip(textures, sizes, strict=True)], 0)
 
 
 def _blurred(planes: Array, sigma_px: Array) -> Array:

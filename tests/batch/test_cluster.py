@@ -2,17 +2,15 @@ import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from threading import Timer
 
 import pytest
 
 from nasoseg.batch import cluster
-from nasoseg.batch.run import open_batch, run_batch
-from nasoseg.batch.settings import Settings
+from nasoseg.batch.run import segment_all
 from nasoseg.bundled import bundled_folder
 from nasoseg.errors import UserError
-from nasoseg.formats.sources import SequenceChoice
 from tests.support.batches import case_folders, patient, record, truncate, wait_until
 from tests.support.cluster import dask, scheduler  # noqa: F401
 
@@ -48,7 +46,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(nasoseg, dask, sch
             outcome = nasoseg("segment", "patients", "-o", "out", "--model", "model", "--scheduler", address)
             killing.result()
         assert outcome.status == 1 and "5 done, 0 skipped, 1 failed" in outcome.err
-        loads = client.run(lambda: sys.modules["nasoseg.pipeline.segment"]._load_chain.cache_info().misses)
+        loads = client.run(lambda: sys.modules["nasoseg.inference.segment"]._load_chain.cache_info().misses)
     assert list(loads.values()) == [1] and unzipped
     assert case_folders(tmp_path / "out") == [f"00{number}" for number in range(6)]
     assert (tmp_path / "out/003/rtstruct.dcm").exists()
@@ -56,22 +54,19 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(nasoseg, dask, sch
         assert (tmp_path / f"out/{name}/mask.nii.gz").read_bytes() == (tmp_path / "local/000/mask.nii.gz").read_bytes()
     assert record(tmp_path / "out/000")["origin"] == record(tmp_path / "local/000")["origin"]
 
-    with open_batch([tmp_path / "patients/000"], SequenceChoice(), tmp_path / "far", scheduler=address) as batch:
-        unshared = replace(batch, work=tmp_path / "unshared/work")
-        with pytest.raises(UserError, match="shared file system"):
-            run_batch(unshared, Settings())
+    with cluster.connected(address) as client, pytest.raises(UserError, match="shared file system"):
+        list(cluster.on_cluster(client, lambda folder: cluster.Errand(dict, (folder,)), [tmp_path / "unshared"]))
 
 
 def test_no_workers_and_a_lost_scheduler_end_the_run_with_a_sentence(scheduler, tmp_path, monkeypatch):
     process, address = scheduler
     monkeypatch.setattr(cluster, "_CONNECT_S", 2)
-    with open_batch([patient(tmp_path / "007")], SequenceChoice(), tmp_path / "out", scheduler=address) as batch:
-        with monkeypatch.context() as patch, pytest.raises(UserError, match="has no workers"):
-            patch.setattr(cluster, "LONGEST_WITHOUT_WORKERS_S", 0)
-            run_batch(batch, Settings())
-        Timer(0.3, process.kill).start()
-        with pytest.raises(UserError, match="was lost"):
-            run_batch(batch, Settings())
+    run = partial(segment_all, patient(tmp_path / "007"), tmp_path / "out", scheduler=address)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="has no workers"):
+        patch.setattr(cluster, "LONGEST_WITHOUT_WORKERS_S", 0)
+        run()
+    with pytest.raises(UserError, match="was lost"):
+        run(progress=lambda activity, _: activity == "Segmenting" and Timer(0.3, process.kill).start())
     assert case_folders(tmp_path / "out") == []
 
 

@@ -2,8 +2,8 @@ import multiprocessing
 
 import pytest
 
-from nasoseg.batch.gpus import own_slot
 from nasoseg.batch.processes import Lost, in_processes
+from nasoseg.devices import own_slot
 from nasoseg.errors import UserError
 from tests.support.tasks import obey
 

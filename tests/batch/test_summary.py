@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nasoseg import DISCLAIMER
-from nasoseg.batch import own_files
+from nasoseg import DISCLAIMER, atomic
 from nasoseg.batch.summary import check_summary_replaceable, write_summary
 from nasoseg.errors import UserError
-from nasoseg.report.preview import write_preview
-from nasoseg.store.result import Flag, Result, SeriesUsed, write_result
+from nasoseg.inference.segmentation import Flag
+from nasoseg.outputs.pages.picture import write_preview
+from nasoseg.outputs.result import Result, SeriesUsed, write_result
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.reviews import AWKWARD_NAMES, lesion_on_the_left
 
@@ -87,7 +87,7 @@ def test_a_users_file_is_refused_before_a_run_and_kept_after_it(tmp_path, name, 
         write_summary(tmp_path, RESULTS)
     check_summary_replaceable(tmp_path)
     path.write_bytes(mine := (path.read_bytes() if was_ours else b"") + b"reviewed")
-    with pytest.raises(UserError, match=f"{name}.*--overwrite"):
+    with pytest.raises(UserError, match=f"{name}.*`overwrite`"):
         check_summary_replaceable(tmp_path)
     write_summary(tmp_path, RESULTS)
     assert [kept.read_bytes() for kept in tmp_path.glob("*-edited-*")] == [mine]
@@ -103,9 +103,9 @@ def test_a_users_file_is_refused_before_a_run_and_kept_after_it(tmp_path, name, 
 @pytest.mark.parametrize("writes", range(4))
 def test_a_run_that_dies_while_writing_can_be_repeated(tmp_path, monkeypatch, writes):
     write_summary(tmp_path, RESULTS[:2])
-    allowed = iter([own_files._write] * writes)
+    allowed = iter([atomic._write] * writes)
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(own_files, "_write", lambda *arguments: next(allowed)(*arguments))
+        patch.setattr(atomic, "_write", lambda *arguments: next(allowed)(*arguments))
         write_summary(tmp_path, RESULTS)
     check_summary_replaceable(tmp_path)
 

@@ -9,12 +9,12 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from nasoseg.formats.dicom.discovery import discover
-from nasoseg.formats.dicom.roi import Algorithm
-from nasoseg.formats.nifti import read_nifti, write_nifti
 from nasoseg.geometry.boxes import bounding_box, box_text
+from nasoseg.geometry.masks import dice
 from nasoseg.grid import Volume
-from nasoseg.metrics.overlap import dice
+from nasoseg.io.dicom.folder import discover
+from nasoseg.io.dicom.rois import Algorithm
+from nasoseg.io.nifti import read_nifti, write_nifti
 from sample_data.generator import make_phantom
 from sample_data.generator.cases import write_dicom_case
 from sample_data.generator.tissues import Tissue

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from nasoseg.case import SEQUENCES
 from nasoseg.errors import UserError
 from nasoseg.experiments.cohort import Cohort
-from nasoseg.experiments.folds import deal_folds
 from nasoseg.experiments.methods import list_methods, localisers_of, named_recipes
-from nasoseg.experiments.plan import Budget, Plan
+from nasoseg.experiments.plan import Budget, FoldPlan, deal_folds
 from nasoseg.training.cache import CacheEntry
 
 
@@ -30,7 +29,7 @@ def methods(*recipes, trained_on=(), given=()):
 def plan_for(wanted, budget):
     cohort = Cohort(Path("cache"), "key", entries(range(10), range(10)), True)
     cohorts = {method.recipe.grid: cohort for method in wanted}
-    return Plan(cohorts, {patient: patient % 2 + 1 for patient in range(10)}, budget, 0, Path("work"))
+    return FoldPlan(cohorts, {patient: patient % 2 + 1 for patient in range(10)}, budget, 0, Path("work"))
 
 
 def fits(wanted, budget):

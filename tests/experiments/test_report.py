@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from nasoseg import DISCLAIMER
-from nasoseg.experiments.comparison import Comparison, Row
+from nasoseg.evaluation.metrics import METRICS, Scores
+from nasoseg.experiments.comparison import CaseRecord, Comparison, FitRecord, FoldRecord, Measured, MethodRow
 from nasoseg.experiments.methods import Method
 from nasoseg.experiments.papers import papers_methods, papers_tables, published
 from nasoseg.experiments.plan import Budget
-from nasoseg.experiments.records import CaseRecord, FitRecord, FoldRecord, Measured
 from nasoseg.experiments.report import write_report
-from nasoseg.metrics.scores import METRICS, Scores
 from nasoseg.recipe import load_recipe
 from nasoseg.training.cache import CacheEntry
 from tests.support.browser import browser, page  # noqa: F401
@@ -36,7 +35,7 @@ def row(method, dices, hardware="cpu × 1"):
         FitRecord(steps=5, seconds=seconds, parameters=count, hardware=hardware)
         for seconds, count in ((7, 9), (3, 1234))
     ]
-    return Row(method, (FoldRecord(fits=fits, cases=cases),), None)
+    return MethodRow(method, (FoldRecord(fits=fits, cases=cases),), None)
 
 
 def comparison(*rows):
@@ -48,7 +47,7 @@ def comparison(*rows):
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     output, first = tmp_path_factory.mktemp("report"), row("first", 0.5 + STEPS)
-    broken = Row(replace(first.method, title="broken"), (), "<b>diverged</b>")
+    broken = MethodRow(replace(first.method, title="broken"), (), "<b>diverged</b>")
     found = comparison(first, row("worse", 0.5 - STEPS, "cuda"), row(ODD, 0.6 + 2 * STEPS), broken)
     write_report(output, found)
     return output
@@ -79,7 +78,7 @@ def test_the_page_stands_alone_and_names_stay_text(page, written, tmp_path):  # 
 def test_when_every_row_fails_no_old_figure_stays(tmp_path):
     first = row("first", 0.5 + STEPS)
     write_report(tmp_path, comparison(first))
-    write_report(tmp_path, comparison(Row(first.method, (), "diverged")))
+    write_report(tmp_path, comparison(MethodRow(first.method, (), "diverged")))
     assert sheet(tmp_path / "cases.csv") == [] and "0.535" not in (tmp_path / "summary.md").read_text("utf-8")
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from scipy import ndimage
 
-from nasoseg.geometry.components import border, boxes_of, connected_regions
+from nasoseg.geometry.masks import border, boxes_of, connected_regions
 
 SHAPES = array_shapes(min_dims=3, max_dims=3, max_side=12)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from nasoseg.geometry.lines import blurred_in_plane, line_weights
+from nasoseg.geometry.resample import blurred_in_plane, line_weights
 
 
 @given(st.integers(20, 200), st.floats(0.3, 5), st.floats(-0.4, 30), st.integers(0, 2))

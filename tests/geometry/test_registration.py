@@ -9,12 +9,11 @@ import pytest
 from scipy import ndimage
 
 from nasoseg.case import SEQUENCES
-from nasoseg.formats.nifti import read_nifti
-from nasoseg.geometry.orientation import reorient
+from nasoseg.geometry.orientation import distance_mm, reorient, rigid
 from nasoseg.geometry.registration import align_sequence
 from nasoseg.geometry.resample import moved, resample
-from nasoseg.geometry.rigid import distance_mm, rigid
 from nasoseg.grid import Grid, Volume
+from nasoseg.io.nifti import read_nifti
 from sample_data.generator import make_phantom
 from sample_data.generator.phantom import acquire
 

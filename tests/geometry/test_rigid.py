@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from nasoseg.geometry.rigid import carried, rigid, rotation_deg
+from nasoseg.geometry.orientation import carried, rigid, rotation_deg
 
 vectors = st.tuples(*[st.floats(-1.5, 1.5)] * 3).map(np.array)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nasoseg.geometry.shape_interpolation import depth_between_slices
+from nasoseg.geometry.masks import depth_between_slices
 from nasoseg.grid import Grid, Volume
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from nasoseg.multiview.neighbours import nearest
+from nasoseg.multiview.estimator import nearest
 
 
 @given(st.integers(0, 999), st.integers(1, 900), st.integers(1, 30))

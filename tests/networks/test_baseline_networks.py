@@ -7,8 +7,7 @@ from torch import nn
 
 from nasoseg.networks import build
 from nasoseg.networks.build import build_network
-from nasoseg.networks.onnx_runtime import OnnxRuntime
-from nasoseg.networks.slices import predict_slices
+from nasoseg.networks.runtime import OnnxRuntime, predict_slices
 from nasoseg.networks.torch_runtime import TorchRuntime, as_onnx
 from nasoseg.recipe import load_recipe
 from nasoseg.training.losses import integrated_loss
@@ -48,7 +47,10 @@ def test_onnx_runtime_computes_what_torch_does_at_any_size(name):
     network, rng = network_of(name), np.random.default_rng(0)
     for _ in range(30):  # so that the normalisations let the signal through
         network(torch.rand(2, 3, 32, 32) * 4 - 1)
-    runtimes = TorchRuntime(network), OnnxRuntime(as_onnx(network, 0), network.stride)
+    runtimes = (
+        TorchRuntime(network),
+        OnnxRuntime(as_onnx(network, load_recipe("default").refiners.dcnet), network.stride),
+    )
     for slices, rows, columns in [(1, 8, 8), (3, 37, 90)]:
         image, slabs = rng.random((slices, 3, rows, columns), np.float32), np.arange(slices)[:, None]
         expected, found = (predict_slices(runtime, image, [1, 1, 1], slabs, mirror=False) for runtime in runtimes)

@@ -8,9 +8,9 @@ from nasoseg.errors import UserError
 from nasoseg.networks.dcnet import DCNet, PyramidPooling
 from nasoseg.networks.fcn import FCN
 from nasoseg.networks.layers import for_inference
-from nasoseg.networks.onnx_runtime import OnnxRuntime
-from nasoseg.networks.slices import context_indices, predict_slices
+from nasoseg.networks.runtime import OnnxRuntime, context_indices, predict_slices
 from nasoseg.networks.torch_runtime import TorchRuntime, as_onnx
+from nasoseg.recipe import load_recipe
 
 BUILDERS = {
     "fcn": lambda: FCN(3, 4),
@@ -67,7 +67,10 @@ def as_if_trained(kind):
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_onnx_runtime_computes_what_torch_does_at_any_size(kind):
     network, rng = as_if_trained(kind), np.random.default_rng(0)
-    runtimes = TorchRuntime(network), OnnxRuntime(as_onnx(network, 0), network.stride)
+    runtimes = (
+        TorchRuntime(network),
+        OnnxRuntime(as_onnx(network, load_recipe("default").refiners.dcnet), network.stride),
+    )
     for slices, rows, columns in [(1, 8, 8), (3, 24, 48), (2, 37, 90), (9, 101, 60)]:
         image, slabs = rng.random((slices, 3, rows, columns), np.float32), np.arange(slices)[:, None]
         expected, found = (predict_slices(runtime, image, [1, 0, 1], slabs, mirror=True) for runtime in runtimes)
@@ -90,5 +93,5 @@ def test_neighbours_lie_about_five_millimetres_away(slice_mm, expected):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA device")
 def test_an_absent_device_is_refused():
-    with pytest.raises(UserError, match="--device cpu"):
+    with pytest.raises(UserError, match="`device` cpu"):
         choose_device("cuda")

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from nasoseg.errors import UserError
-from nasoseg.formats.nifti import Mark, read_header, read_nifti
+from nasoseg.io.nifti import Mark, read_header, read_nifti
 from sample_data.generator import make_phantom
 from sample_data.generator.__main__ import Format, write_cohort, write_samples
 from sample_data.generator.tissues import Tissue

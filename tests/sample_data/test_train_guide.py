@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
-from nasoseg.networks.onnx_runtime import open_graph
+from nasoseg.networks.runtime import open_graph
 from nasoseg.networks.window import CHANNELS, WINDOW_PX, slice_links
 from sample_data.generator import scenes
 from sample_data.train_guide import GRAPH_KEY, save_guide, train

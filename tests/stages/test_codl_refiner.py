@@ -9,14 +9,12 @@ import numpy as np
 import pytest
 
 from nasoseg.case import SEQUENCES, WorkingImage
-from nasoseg.errors import UserError
+from nasoseg.errors import UserError, silent
 from nasoseg.geometry.boxes import whole_box
-from nasoseg.metrics.overlap import dice
-from nasoseg.progress import silent
+from nasoseg.geometry.masks import dice
 from nasoseg.recipe import load_recipe
 from nasoseg.stages.multiview_refiner import MultiViewRefiner
-from nasoseg.stages.refiner import BoxedCase
-from nasoseg.training.run import Run
+from nasoseg.stages.refiner import BoxedCase, Run
 from tests.support.training import blob_case, write_phantom
 
 SHAPE = (7, 52, 56)

@@ -9,7 +9,7 @@ import torch
 
 from nasoseg.geometry.boxes import whole_box
 from nasoseg.recipe import DCNetRecipe, load_recipe
-from nasoseg.stages.network_refiner import NetworkRefiner
+from nasoseg.stages.network_stage import NetworkRefiner
 from tests.support.training import blob_case
 
 
@@ -36,7 +36,8 @@ class Watcher:
         if name == "onnxruntime":
             sys.exit(print(os.environ["ORT_DISABLE_TELEMETRY"]))
 sys.meta_path.insert(0, Watcher())
-import nasoseg.networks.onnx_runtime
+from nasoseg.networks.runtime import open_graph
+open_graph(b"")
 """
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from nasoseg.errors import UserError
-from nasoseg.formats.nifti import read_nifti
 from nasoseg.geometry.boxes import whole_box
-from nasoseg.metrics.overlap import dice
-from nasoseg.recipe.own import OwnRefinerRecipe
-from nasoseg.stages.own_refiner import OwnRefiner
+from nasoseg.geometry.masks import dice
+from nasoseg.io.nifti import read_nifti
+from nasoseg.recipe import OwnRefinerRecipe
+from nasoseg.stages.refiner import OwnRefiner
 from tests.support.training import blob_case, write_phantom
 
 PAGE = (Path(__file__).parents[2] / "docs/add-a-refiner.md").read_text("utf-8")

@@ -7,12 +7,14 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
+from nasoseg.datasets.cohort import open_cohort
+from nasoseg.datasets.labelled import LabelChoice
+from nasoseg.datasets.labels import check_label_values, load_label
+from nasoseg.discovery.cases import load_case
+from nasoseg.discovery.sources import RefusedCase, SequenceChoice
 from nasoseg.errors import UserError
-from nasoseg.formats.cases import RefusedCase, SequenceChoice, load_case
-from nasoseg.formats.cohort import LabelChoice, open_cohort
-from nasoseg.formats.labels import check_label_values, load_label
-from nasoseg.formats.nifti import write_nifti
 from nasoseg.grid import Grid, Volume
+from nasoseg.io.nifti import write_nifti
 from sample_data.generator import make_phantom
 from sample_data.generator.dicom import mr_header, uid_from, write_series
 from sample_data.generator.phantom import AXIAL_AXES

@@ -2,11 +2,12 @@
 
 import csv
 
-from nasoseg.experiments import crossval, fitting
-from nasoseg.experiments.records import FitRecord
-from nasoseg.formats.nifti import Mark, write_nifti
+from nasoseg.experiments import crossval
+from nasoseg.experiments.comparison import FitRecord
+from nasoseg.experiments.task import RECORD_FILE
 from nasoseg.geometry.resample import resample
 from nasoseg.grid import Volume
+from nasoseg.io.nifti import Mark, write_nifti
 from tests.support.batches import small_phantom
 from tests.support.training import QUICK_RECIPE
 
@@ -47,7 +48,7 @@ def run_here(patch):
 
     def here(function, tasks, **_):
         for task in tasks:
-            if not FitRecord.read(task.fit.folder / fitting.RECORD_FILE):
+            if not FitRecord.read(task.fit.folder / RECORD_FILE):
                 fits.append(task.fit)
             yield task, function(task)
 

@@ -6,9 +6,9 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-from nasoseg.formats.nifti import read_nifti
 from nasoseg.grid import Volume
-from nasoseg.report.review import Review
+from nasoseg.io.nifti import read_nifti
+from nasoseg.outputs.pages.review import Review
 
 AWKWARD_NAMES = [
     "<script>alert(1)</script>",

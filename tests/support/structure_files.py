@@ -9,10 +9,11 @@ import pydicom
 import pytest
 from scipy.spatial import KDTree
 
-from nasoseg.formats.dicom.discovery import discover
-from nasoseg.formats.dicom.structures import list_rois, read_roi, stack_of
 from nasoseg.grid import Volume
-from nasoseg.pipeline.export import Structure, write_structures
+from nasoseg.io.dicom.folder import discover
+from nasoseg.io.dicom.roi_masks import read_roi, stack_of
+from nasoseg.io.dicom.rois import list_rois
+from nasoseg.outputs.structure_set import NamedMask, write_structures
 from tests.support.dicom_series import make_grid, noise, save, slice_datasets
 from tests.support.polygons import AWKWARD
 
@@ -38,7 +39,7 @@ def only_stack(folder):
 
 
 def write(path, stack, mask=None, name="GTVp^auto", **options):
-    write_structures(path, [Structure(name, mask or figure(stack.grid))], stack, **options)
+    write_structures(path, [NamedMask(name, mask or figure(stack.grid))], stack, **options)
     return path
 
 

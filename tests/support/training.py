@@ -3,9 +3,9 @@
 import numpy as np
 
 from nasoseg.case import SEQUENCES, TISSUE_LEVEL, WorkingImage
-from nasoseg.formats.nifti import Mark, write_nifti
 from nasoseg.grid import Grid
-from nasoseg.training.cache import PreparedCase
+from nasoseg.io.nifti import Mark, write_nifti
+from nasoseg.stages.refiner import PreparedCase
 from sample_data.generator import make_phantom
 
 QUICK_RECIPE = """

@@ -3,13 +3,12 @@ from contextlib import suppress
 import pytest
 import torch
 
-from nasoseg.errors import UserError
+from nasoseg.errors import UserError, silent
 from nasoseg.networks.dcnet import DCNet
 from nasoseg.networks.fcn import FCN
-from nasoseg.progress import silent
 from nasoseg.recipe import load_recipe
 from nasoseg.training import loop
-from nasoseg.training.checkpoint import State
+from nasoseg.training.loop import State
 from nasoseg.training.sampling import make_subject
 from tests.support.training import blob_case
 

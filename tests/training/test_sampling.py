@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nasoseg.recipe import load_recipe
-from nasoseg.training import augmentation
+from nasoseg.training import sampling as augmentation
 from nasoseg.training.sampling import draw_batch, make_subject
 from tests.support.training import blob_case
 
@@ -37,7 +37,7 @@ def test_each_change_of_intensity_acts_on_the_image_alone(change):
 
 
 def test_the_tumour_is_seldom_in_the_middle_of_its_patch():
-    truths = [patch[0] for seed in range(6) for patch in batch(augmentation.NONE, seed)[1] if patch.any()]
+    truths = [patch[0] for seed in range(6) for patch in batch(augmentation.UNCHANGED, seed)[1] if patch.any()]
     offsets = torch.stack([truth.nonzero().float().mean(0) - len(truth) / 2 for truth in truths])
     assert (offsets.std(0) > 6).all()
 
@@ -55,7 +55,7 @@ def test_a_patch_between_slices_is_mostly_the_nearer_one():
     case = blob_case()
     case.label[:] = np.arange(len(case.label))[:, None, None] % 2
     subject = make_subject(case.image, case.image.voxels, case.label)
-    settings = augmentation.NONE.model_copy(update={"between_slices": 1})
+    settings = augmentation.UNCHANGED.model_copy(update={"between_slices": 1})
     truths = [draw_batch([subject], RECIPE, settings, np.random.default_rng(seed))[1] for seed in range(8)]
     shares = torch.cat([truth.amax((1, 2, 3)) for truth in truths])
     assert torch.minimum(shares, 1 - shares).mean() == pytest.approx(0.22, abs=0.06)

@@ -1,1 +1,0 @@
-"""One file a command; each defines a function named after the file."""

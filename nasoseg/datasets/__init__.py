@@ -1,0 +1,1 @@
+"""Labelled cohorts: their labels and layouts."""

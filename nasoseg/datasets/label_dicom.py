@@ -1,0 +1,123 @@
+"""An RTSTRUCT or a SEG as a label: which ROI is this case's, and which series it was drawn on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nasoseg.datasets.labelled import Images, LabelFiles, NoLabel, choose_name, nearness
+from nasoseg.errors import LeftOut, Place, UserError
+from nasoseg.grid import Volume
+from nasoseg.io.dicom.folder import DicomFolder, discover
+from nasoseg.io.dicom.registration import routes_between
+from nasoseg.io.dicom.roi_masks import count_referenced, place_roi, stack_of
+from nasoseg.io.dicom.rois import Roi, list_rois
+from nasoseg.io.dicom.stack import ImageStack
+
+
+@dataclass(frozen=True)
+class DrawnRoi:
+    mask: Volume
+    path: Path
+    stack: ImageStack
+    registrations: tuple[Path, ...] | None  # None if the folder was not looked through
+    name: str
+
+
+def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) -> DrawnRoi | None:
+    """The ROIs called `names`, joined; with no name, the primary tumour. None if there is no RTSTRUCT or SEG."""
+    first, *others = (_read_one(files, images, name) for name in names or [""])
+    for other in others:
+        assert first and other, "all are looked for in the same files"
+        if not other.mask.grid.coincides_with(first.mask.grid):
+            raise UserError(other.path, f"{first.name} and {other.name} were drawn on different series; name one.")
+        mask = Volume(first.mask.voxels | other.mask.voxels, first.mask.grid)
+        first = replace(first, mask=mask, name=f"{first.name} + {other.name}")
+    return first
+
+
+def _read_one(files: LabelFiles, images: Images, name: str) -> DrawnRoi | None:
+    own = [image for image in images.best_first if isinstance(image, ImageStack)]
+    roi = choose_roi(list_rois(files.named, with_empty=True), name, files.named) if files.named else None
+    # A listed file's folder may hold the whole cohort, too much to look through for every case.
+    if roi and any(count_referenced(roi.images, stack) for stack in own):
+        return _filled(roi, stack_of(roi, own), None)
+    folder = discover(files.folder)
+    own_series = {stack.series_uid for stack in own}
+    stacks = own + [stack for stack in folder.stacks if stack.series_uid not in own_series]
+    if roi is None:
+        paths = [*folder.structure_sets, *folder.segmentations]
+        if not paths:
+            if folder.problems:  # the damaged file may well be the label
+                raise folder.problems[0]
+            return None
+        rois = [roi for path in paths for roi in list_rois(path, with_empty=True)]
+        rois = _of_this_study(rois, own, stacks, folder, files.folder)
+        roi = choose_roi(rois, name, paths[0] if len(paths) == 1 else files.folder)
+    return _filled(roi, stack_of(roi, stacks), folder.registrations)
+
+
+def _filled(roi: Roi, stack: ImageStack, registrations: tuple[Path, ...] | None) -> DrawnRoi:
+    filled = place_roi(roi, stack)
+    if filled.absent_contours:
+        raise UserError(
+            roi.path,
+            f"{roi.name} is incomplete, as {filled.absent_contours} of its contours lie on slices that are absent "
+            f"from {stack.where}; export the whole series again.",
+        )
+    return DrawnRoi(filled.mask, roi.path, stack, registrations, roi.name)
+
+
+def _of_this_study(
+    rois: list[Roi], own: Sequence[ImageStack], stacks: Sequence[ImageStack], folder: DicomFolder, where: Path
+) -> list[Roi]:
+    """A follow-up scan registers well to the planning CT, but its tumour is not the one drawn there."""
+    own_mr = [stack for stack in own if stack.modality == "MR"]
+    rivals = [stack for stack in stacks if stack.modality == "MR" and stack not in own]
+    if not rivals or not own_mr:
+        return rois
+
+    def claim(roi: Roi, drawn_on: ImageStack, study: Sequence[ImageStack]) -> tuple[bool, bool, int]:
+        frames = {stack.grid.frame for stack in study if stack.grid.frame}
+        target = drawn_on.grid.frame
+        is_linked = any(routes_between(frame, target, folder.registrations, stacks) for frame in frames if target)
+        return drawn_on in study, is_linked, max(nearness(roi.path, stack) for stack in study)
+
+    kept, is_disputed = [], False
+    for roi in rois:
+        try:
+            drawn_on = stack_of(roi, stacks)
+        except UserError:  # said if this ROI is the one chosen
+            kept.append(roi)
+            continue
+        ours, theirs = claim(roi, drawn_on, own_mr), claim(roi, drawn_on, rivals)
+        if ours > theirs or (ours[1] and not theirs[0]):
+            kept.append(roi)
+        is_disputed |= ours == theirs
+    if rois and not kept and is_disputed:
+        raise UserError(
+            where,
+            "holds several MR studies, and nothing says which of them the contours on the CT belong to; "
+            "export the registration object too, or keep one study.",
+        )
+    if rois and not kept:
+        raise LeftOut(where, "the contours here belong to another study of this folder, so this one has no label.")
+    return kept
+
+
+def choose_roi(rois: Sequence[Roi], name: str | None, where: Place, *, allow_unreviewed: bool = False) -> Roi:
+    """The ROI called `name`, or else the primary tumour by its usual names, ignoring case and separators."""
+    usable = [roi for roi in rois if allow_unreviewed or not roi.is_unreviewed]
+    if not usable:
+        if rois:
+            raise NoLabel(where, "holds only nasoseg's own unreviewed contours; have them reviewed and approved.")
+        raise NoLabel(where, "holds no ROI with a closed contour; export the structure set again.")
+    drawn = [roi for roi in usable if roi.contours or roi.fault]
+    names = [roi.name for roi in drawn], [roi.name for roi in usable if roi not in drawn]
+    chosen = choose_name(*names, name, where, "reviewed ROI")
+    fitting = [roi for roi in drawn if roi.name == chosen]
+    if len(fitting) > 1:
+        files = ", ".join(dict.fromkeys(roi.path.name for roi in fitting))
+        raise UserError(where, f"{len(fitting)} ROIs are called {chosen} (in {files}); keep only one.")
+    if not (fitting or name) and any(roi.contours and roi not in usable for roi in rois):
+        raise UserError(where, f"{chosen} is empty beside nasoseg's unreviewed contours; have those reviewed.")
+    return next(roi for roi in (*fitting, *usable) if roi.name == chosen)

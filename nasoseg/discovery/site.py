@@ -1,0 +1,76 @@
+"""A site's own names for its series, from a TOML file."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from nasoseg.case import SequenceName
+from nasoseg.discovery.names import sequence_named
+from nasoseg.errors import UserError
+from nasoseg.text import read_text
+
+MAX_BYTES = 2**16
+NO_RULE = MAX_BYTES  # a preference behind that of any rule
+_EXAMPLE = 'T2 = ["t2_tse_fs_tra*"]'
+
+
+@dataclass(frozen=True)
+class Rule:
+    sequence: SequenceName | None  # None: ignore the series
+    pattern: str
+    preference: int  # its place in its list
+
+    @property
+    def reason(self) -> str:
+        return f"{'by' if self.sequence else 'ignored by'} the site rule {self.pattern!r}"
+
+
+@dataclass(frozen=True)
+class SiteRules:
+    rules: tuple[Rule, ...] = ()
+
+    def matching(self, names: Iterable[str]) -> Rule | None:
+        """`ignore` wins; then the sequence with the most specific pattern, so that "t1*+c" beats "t1*"."""
+        folded = [_folded(name) for name in names if name]
+        found = [rule for rule in self.rules if any(_matches(name, rule.pattern) for name in folded)]
+        if not found:
+            return None
+        winner = max(found, key=lambda rule: (rule.sequence is None, len(rule.pattern.replace("*", ""))))
+        return next(rule for rule in found if rule.sequence == winner.sequence)
+
+
+def read_rules(path: Path) -> SiteRules:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(path, f"is past the limit of {MAX_BYTES // 1024} KiB for a rules file; check the path.")
+        table = tomllib.loads(read_text(path))
+    except OSError as error:
+        raise UserError(path, "is missing or may not be read; check the path after `rules`.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(path, f"is not valid TOML: {error}; write lines such as {_EXAMPLE}.") from error
+    rules: list[Rule] = []
+    for key, value in table.items():
+        sequence = sequence_named(key)
+        if sequence is None and key.lower() != "ignore":
+            raise UserError(path, f"has the unknown key {key!r}; the keys are T1, T2, T1CE and ignore.")
+        patterns = value if isinstance(value, list) else [value]
+        if not all(isinstance(pattern, str) and pattern.strip() for pattern in patterns):
+            raise UserError(path, f"{key} must be a list of patterns in quotes, such as {_EXAMPLE}.")
+        for preference, pattern in enumerate(patterns):
+            if any(_folded(rule.pattern) == _folded(pattern) and rule.sequence != sequence for rule in rules):
+                raise UserError(path, f"has the pattern {pattern!r} under two keys; keep one.")
+            rules.append(Rule(sequence, pattern, preference))
+    if not rules:
+        raise UserError(path, f"holds no rule; write lines such as {_EXAMPLE}.")
+    return SiteRules(tuple(rules))
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # Brackets are common in series descriptions, so they stand for themselves.
+    return fnmatchcase(name, _folded(pattern).replace("[", "[[]"))

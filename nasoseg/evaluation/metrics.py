@@ -1,0 +1,252 @@
+"""Every metric of one mask against the truth. A ratio with a denominator of zero is NaN, unless it says otherwise."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from math import isnan, nan
+
+import numpy as np
+
+from nasoseg.geometry.boxes import bounding_box, grown
+from nasoseg.geometry.masks import border
+from nasoseg.geometry.orientation import acquired_axis
+from nasoseg.grid import Array, Grid, Volume
+
+TOLERANCE_MM = 2.0
+_ROUNDING_MM = 1e-4
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Voxel counts of a mask against the truth."""
+
+    true_positive: int
+    false_positive: int
+    false_negative: int
+    true_negative: int
+
+    @property
+    def mask_voxels(self) -> int:
+        return self.true_positive + self.false_positive
+
+    @property
+    def truth_voxels(self) -> int:
+        return self.true_positive + self.false_negative
+
+    @property
+    def dice(self) -> float:
+        """1 when both masks are empty."""
+        return _ratio(2 * self.true_positive, self.mask_voxels + self.truth_voxels, 1.0)
+
+    @property
+    def iou(self) -> float:
+        """1 when both masks are empty."""
+        return _ratio(self.true_positive, self.mask_voxels + self.false_negative, 1.0)
+
+    @property
+    def sensitivity(self) -> float:
+        return _ratio(self.true_positive, self.truth_voxels)
+
+    @property
+    def specificity(self) -> float:
+        return _ratio(self.true_negative, self.true_negative + self.false_positive)
+
+    @property
+    def ppv(self) -> float:
+        """An empty mask scores 0 if there was something to find, so that a miss does not drop out of a mean."""
+        return _ratio(self.true_positive, self.mask_voxels, 0.0 if self.truth_voxels else nan)
+
+    @property
+    def rvd(self) -> float:
+        """Relative volume difference, without its sign; 0 when both masks are empty."""
+        return _ratio(abs(self.mask_voxels - self.truth_voxels), self.truth_voxels, nan if self.mask_voxels else 0.0)
+
+    @property
+    def mean_pixel_accuracy(self) -> float:
+        """The mean accuracy of the classes, tumour and background, that the truth holds."""
+        return float(np.nanmean([self.sensitivity, self.specificity]))
+
+
+def count_overlap(mask: Array, truth: Array) -> Overlap:
+    if mask.shape != truth.shape:
+        raise ValueError(f"Masks of shapes {mask.shape} and {truth.shape} cannot be compared.")
+    both, in_mask, in_truth = (int(np.count_nonzero(voxels)) for voxels in (np.logical_and(mask, truth), mask, truth))
+    return Overlap(both, in_mask - both, in_truth - both, mask.size - in_mask - in_truth + both)
+
+
+def auc(confidence: Array, truth: Array) -> float:
+    """Area under the ROC curve of `confidence` (0 or more) over all voxels; NaN unless `truth` holds both classes."""
+    inside = confidence[truth]
+    # Nearly all the background is zero, and zeros need no sorting.
+    outside = np.sort(confidence[(confidence > 0) & ~truth])
+    background = truth.size - inside.size
+    below_twice = np.searchsorted(outside, inside, "left").sum() + np.searchsorted(outside, inside, "right").sum()
+    below_twice += (background - outside.size) * (inside.size + np.count_nonzero(inside))
+    return _ratio(int(below_twice), 2 * inside.size * background)
+
+
+def _ratio(part: int, whole: int, if_empty: float = nan) -> float:
+    return part / whole if whole else if_empty
+
+
+@dataclass(frozen=True)
+class SurfaceAgreement:
+    hausdorff_mm: float
+    hd95_mm: float
+    mean_distance_mm: float
+    dice: float
+
+
+def compare_surfaces(mask: Volume, truth: Volume) -> SurfaceAgreement:
+    """Distances between the centres of border voxels, both directions pooled. The masks are bool, on one grid."""
+    mask_mm, truth_mm = _border_mm(mask), _border_mm(truth)
+    if not len(mask_mm) and not len(truth_mm):
+        return SurfaceAgreement(0.0, 0.0, 0.0, 1.0)
+    if not len(mask_mm) or not len(truth_mm):
+        return no_agreement(truth.grid)
+    distances_mm = np.concatenate([_nearest_mm(mask_mm, truth_mm), _nearest_mm(truth_mm, mask_mm)])
+    return SurfaceAgreement(
+        hausdorff_mm=float(distances_mm.max()),
+        hd95_mm=float(np.percentile(distances_mm, 95)),
+        mean_distance_mm=float(distances_mm.mean()),
+        dice=float(np.mean(distances_mm <= TOLERANCE_MM + _ROUNDING_MM)),
+    )
+
+
+def no_agreement(grid: Grid) -> SurfaceAgreement:
+    """Every distance is the diagonal of the field of view: worse than any real one, yet fit to be averaged."""
+    diagonal_mm = float(np.linalg.norm(grid.extent_mm))
+    return SurfaceAgreement(diagonal_mm, diagonal_mm, diagonal_mm, 0.0)
+
+
+def added_path_mm(mask: Volume, truth: Volume) -> float:
+    """The length of the truth's outline, along voxel edges within the acquired slices, that the mask's lacks."""
+    spacing_mm, across = truth.grid.spacing_mm, acquired_axis(truth.grid)
+    if (box := bounding_box(truth.voxels)) is None:
+        return 0.0
+    box = grown(box, (1, 1, 1), (1, 1, 1), truth.grid.shape)
+    drawn, wanted = (np.pad(volume.voxels[box], 1).view(np.int8) for volume in (mask, truth))
+    first, second = (axis for axis in range(3) if axis != across)
+    length_mm = 0.0
+    for axis, along in ((first, second), (second, first)):
+        edges = np.diff(wanted, axis=axis)
+        length_mm += np.count_nonzero((edges != 0) & (edges != np.diff(drawn, axis=axis))) * spacing_mm[along]
+    return float(length_mm)
+
+
+def _border_mm(mask: Volume) -> Array:
+    """The voxels that have a face on the background; in an image of one slice, an edge."""
+    if (box := bounding_box(mask.voxels)) is None:
+        return np.empty((0, 3))
+    voxels = mask.voxels[box]
+    lone_axes = tuple(axis for axis, size in enumerate(mask.grid.shape) if size == 1)[:2]
+    outermost = border(voxels.squeeze(lone_axes)).reshape(voxels.shape)
+    return mask.grid.to_patient(np.argwhere(outermost) + [side.start for side in box])
+
+
+def _nearest_mm(points_mm: Array, targets_mm: Array) -> Array:
+    from scipy.spatial import KDTree  # slow to import, and segment imports this module without calling it
+
+    # These settings matter for queries from deep inside a hollow surface, which visit much of the tree.
+    return KDTree(targets_mm, leafsize=64, balanced_tree=False, compact_nodes=False).query(points_mm)[0]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """NaN where a metric has no meaning, such as sensitivity with nothing to find. docs/evaluation.md defines each."""
+
+    dice: float
+    iou: float
+    voe: float
+    rvd: float
+    sensitivity: float
+    specificity: float
+    ppv: float
+    mean_pixel_accuracy: float
+    auc: float
+    hausdorff_mm: float
+    hd95_mm: float
+    mean_surface_distance_mm: float
+    surface_dice_2mm: float
+    added_path_length_mm: float
+    predicted_ml: float
+    truth_ml: float
+
+
+METRICS = tuple(field.name for field in fields(Scores))
+
+
+def score(mask: Volume, truth: Volume, probability: Volume | None = None) -> Scores:
+    """All lie on one grid. The AUC is that of `probability` if it is given, else that of the binary mask."""
+    if not all(volume.grid.coincides_with(truth.grid) for volume in (mask, probability or mask)):
+        raise ValueError("The volumes lie on different grids; resample them first.")
+    mask, truth = (Volume(volume.voxels.astype(bool, copy=False), truth.grid) for volume in (mask, truth))
+    overlap, surfaces = count_overlap(mask.voxels, truth.voxels), compare_surfaces(mask, truth)
+    return Scores(
+        dice=overlap.dice,
+        iou=overlap.iou,
+        voe=1 - overlap.iou,
+        rvd=overlap.rvd,
+        sensitivity=overlap.sensitivity,
+        specificity=overlap.specificity,
+        ppv=overlap.ppv,
+        mean_pixel_accuracy=overlap.mean_pixel_accuracy,
+        auc=auc((probability or mask).voxels, truth.voxels),
+        hausdorff_mm=surfaces.hausdorff_mm,
+        hd95_mm=surfaces.hd95_mm,
+        mean_surface_distance_mm=surfaces.mean_distance_mm,
+        surface_dice_2mm=surfaces.dice,
+        added_path_length_mm=added_path_mm(mask, truth),
+        predicted_ml=overlap.mask_voxels * truth.grid.voxel_ml,
+        truth_ml=overlap.truth_voxels * truth.grid.voxel_ml,
+    )
+
+
+def score_absent(truth: Volume) -> Scores:
+    """The scores of a case that has no prediction: a complete miss, without the credit that an empty mask can earn."""
+    empty = score(Volume(np.zeros(truth.grid.shape, bool), truth.grid), truth)
+    if not empty.truth_ml:
+        empty = replace(empty, rvd=nan, mean_pixel_accuracy=nan, added_path_length_mm=nan)
+    return _missed(empty, truth.grid)
+
+
+def score_unseen(grid: Grid | None) -> Scores:
+    """A complete miss of a tumour whose outline is not known, in a field of view like `grid`'s."""
+    unknown = replace(
+        Scores(*[nan] * len(METRICS)), rvd=1.0, sensitivity=0.0, ppv=0.0, mean_pixel_accuracy=0.5, auc=0.5
+    )
+    return _missed(unknown, grid)
+
+
+def _missed(scores: Scores, grid: Grid | None) -> Scores:
+    worst_mm = no_agreement(grid).hausdorff_mm if grid else nan
+    return replace(
+        scores,
+        dice=0.0,
+        iou=0.0,
+        voe=1.0,
+        specificity=nan,
+        hausdorff_mm=worst_mm,
+        hd95_mm=worst_mm,
+        mean_surface_distance_mm=worst_mm,
+        surface_dice_2mm=0.0,
+        predicted_ml=nan,
+    )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each metric over the cases for which it has a meaning; `deviation` is the sample standard deviation."""
+
+    mean: Scores
+    median: Scores
+    deviation: Scores
+
+
+def summarise(cases: Sequence[Scores]) -> Summary:
+    columns = [[value for case in cases if not isnan(value := getattr(case, metric))] for metric in METRICS]
+
+    def over_cases(statistic: Callable[[list[float]], float], needs: int = 1) -> Scores:
+        return Scores(*(statistic(column) if len(column) >= needs else nan for column in columns))
+
+    return Summary(over_cases(statistics.fmean), over_cases(statistics.median), over_cases(statistics.stdev, needs=2))

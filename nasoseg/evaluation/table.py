@@ -1,0 +1,96 @@
+"""A cohort's scores as rows, for the terminal and for a CSV file."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from math import isnan, nan
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from nasoseg.atomic import begins_with, check_target, whole_file
+from nasoseg.evaluation.metrics import METRICS, Scores, summarise
+from nasoseg.text import counted, csv_bytes
+
+# Two tables, so that each fits 80 columns: a heading, the metric and its decimals.
+OVERLAP_COLUMNS = {
+    "Dice": ("dice", 3),
+    "IoU": ("iou", 3),
+    "VOE": ("voe", 3),
+    "RVD": ("rvd", 3),
+    "Sens": ("sensitivity", 3),
+    "Spec": ("specificity", 4),
+    "PPV": ("ppv", 3),
+}
+BORDER_COLUMNS = {
+    "MPA": ("mean_pixel_accuracy", 3),
+    "AUC": ("auc", 3),
+    "HD": ("hausdorff_mm", 1),
+    "HD95": ("hd95_mm", 1),
+    "MSD": ("mean_surface_distance_mm", 2),
+    "SDice": ("surface_dice_2mm", 3),
+    "APL": ("added_path_length_mm", 0),
+}
+
+
+@dataclass(frozen=True)
+class CaseScores:
+    """A case with no prediction scores as a miss. One with no usable truth has no scores, and is not in the summary."""
+
+    name: str
+    status: Literal["ok", "no prediction", "no truth", "left out", "summary"]
+    scores: Scores | None
+    auc_of: Literal["probability", "mask", ""] = ""
+    note: str = ""
+    label: str = ""  # what the truth was read from
+
+
+def summary_rows(cases: Sequence[CaseScores]) -> list[CaseScores]:
+    summary = summarise([case.scores for case in cases if case.scores])
+    statistics = {"mean": summary.mean, "median": summary.median, "deviation": summary.deviation}
+    return [CaseScores(name, "summary", scores) for name, scores in statistics.items()]
+
+
+def text_rows(cases: Sequence[CaseScores], columns: Mapping[str, tuple[str, int]]) -> list[list[str]]:
+    """The cases that have scores, a miss for want of a prediction starred; then the summary, if there are several."""
+
+    def row(case: CaseScores) -> list[str]:
+        values = ((getattr(case.scores, metric), decimals) for metric, decimals in columns.values())
+        name = case.name + " *" * (case.status == "no prediction")
+        return [name, *("-" if isnan(value) else f"{value:.{decimals}f}" for value, decimals in values)]
+
+    rows = [row(case) for case in cases if case.scores]
+    return [*rows, [], *map(row, summary_rows(cases))] if len(rows) > 1 else rows
+
+
+def footnotes(cases: Sequence[CaseScores]) -> Iterator[str]:
+    """What a reader must know before quoting the summary."""
+    statuses, auc_of = Counter(case.status for case in cases), Counter(case.auc_of for case in cases)
+    yield "HD, HD95, MSD and APL are in mm; SDice is the surface Dice at 2 mm."
+    by_probability = counted(auc_of["probability"], "case")
+    yield f"AUC: of the probability in {by_probability}, of the binary mask in {auc_of['mask']}."
+    if missed := statuses["no prediction"]:
+        yield f"* No usable prediction in {counted(missed, 'case')}; each counts as a complete miss."
+    if unscored := statuses["no truth"] + statuses["left out"]:
+        yield f"No usable truth in {counted(unscored, 'case')}, which the figures leave out."
+    scores = [case.scores for case in cases if case.scores]
+    with_tumour = [one.dice for one in scores if one.truth_ml]
+    if 0 < len(with_tumour) < len(scores):
+        yield f"Mean Dice in the {counted(len(with_tumour), 'case')} with a true tumour: {fmean(with_tumour):.3f}."
+
+
+def check_scores_csv(path: Path, inputs: Sequence[Path | None], *, overwrite: bool) -> None:
+    check_target(path, begins_with("case,status,dice,iou,".encode("utf-8-sig")), overwrite=overwrite, inputs=inputs)
+
+
+def write_scores_csv(path: Path, cases: Sequence[CaseScores]) -> None:
+    """A row for each case and for each statistic. An undefined value is an empty cell."""
+
+    def row(case: CaseScores) -> list[object]:
+        values = astuple(case.scores) if case.scores else [nan] * len(METRICS)
+        cells = ("" if isnan(value) else round(value, 6) for value in values)
+        return [case.name, case.status, *cells, case.auc_of, case.note, case.label]
+
+    header = ["case", "status", *METRICS, "auc_of", "note", "label"]
+    with whole_file(path) as staged:
+        staged.write_bytes(csv_bytes([header, *map(row, (*cases, *summary_rows(cases)))]))

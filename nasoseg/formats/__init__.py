@@ -1,1 +1,0 @@
-"""NIfTI, DICOM and the layouts of data sets."""

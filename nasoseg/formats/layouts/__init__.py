@@ -1,1 +1,0 @@
-"""The ways in which a labelled cohort may be laid out."""

@@ -1,1 +1,0 @@
-"""The parts of rigid registration: measures of fit, and ways to improve them."""

@@ -1,0 +1,90 @@
+"""What was found in one case, before any of it is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nasoseg.case import Case
+from nasoseg.errors import Place
+from nasoseg.grid import Array, Volume
+from nasoseg.inference.outline import Outline
+
+if TYPE_CHECKING:
+    from nasoseg.inference.align import Aligned
+    from nasoseg.outputs.result import Result
+
+PRIMARY = "GTVp"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A reason to look at a contour more closely."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class ModelUsed:
+    name: str
+    fingerprint: str
+    refiner: str
+    demonstration: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """One named contour on the reference scan's grid. `confidence` is its mean probability, or None if it is empty."""
+
+    name: str
+    volume: Volume = field(repr=False)
+    volume_ml: float
+    confidence: float | None
+
+    @property
+    def mask(self) -> Array:
+        """Indexed (i, j, k), as nibabel reads mask.nii.gz. SimpleITK's arrays are its transpose."""
+        return self.volume.voxels.T
+
+    @property
+    def affine(self) -> Array:
+        """From `mask`'s indices to RAS+ millimetres."""
+        return self.volume.grid.affine[:, [2, 1, 0, 3]]
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """`model` is None if the contour was completed from a user's drawing.
+
+    It is semi-automatic if the user said where the tumour is, by a drawing, a hint or a box.
+    """
+
+    case: Case = field(repr=False)
+    aligned: "Aligned" = field(repr=False)
+    outline: Outline = field(repr=False)
+    model: ModelUsed | None
+    flags: tuple[Flag, ...]
+    is_semi_automatic: bool = False
+    seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+    @property
+    def structures(self) -> dict[str, Structure]:
+        kept = self.outline.kept
+        return {
+            PRIMARY: Structure(
+                PRIMARY, self.outline.mask, kept.volume_ml if kept else 0, kept.confidence if kept else None
+            )
+        }
+
+    @property
+    def is_demonstration(self) -> bool:
+        return bool(self.model and self.model.demonstration)
+
+    def save(
+        self, folder: Place, *, planning_ct: Place | None = None, probability: bool = False, overwrite: bool = False
+    ) -> "Result":
+        """Write the files of one case into `folder`, whole or not at all."""
+        from nasoseg.outputs.save import save
+
+        return save(self, Path(folder), Path(planning_ct) if planning_ct else None, probability, overwrite)

@@ -1,1 +1,0 @@
-"""Scores of a mask against the truth."""

@@ -1,1 +1,0 @@
-"""What users keep: model folders, results and settings."""

@@ -1,0 +1,103 @@
+"""Fitting a recipe's stages to a prepared cohort, and scoring them on the patients held out."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nasoseg.errors import Progress
+from nasoseg.geometry.boxes import whole_box
+from nasoseg.geometry.masks import dice
+from nasoseg.inference.outline import Stopwatch, outline
+from nasoseg.stages.chain import LOCALISER, Chain, Stage
+from nasoseg.stages.localiser import Localiser
+from nasoseg.stages.network_stage import NetworkStage
+from nasoseg.stages.refiner import BoxedCase, Epoch, PreparedCase, Run
+from nasoseg.training.cache import CacheEntry
+
+_FEWEST_PATIENTS_TO_HOLD_OUT = 4
+_MOST_HELD_OUT = 30
+
+
+def held_out_patients(entries: Sequence[CacheEntry], share: float, seed: int) -> set[int]:
+    """Whole patients, so that two studies of one never lie on both sides. Training always keeps a tumour."""
+    patients = sorted({entry.patient for entry in entries})
+    if not share or len(patients) < _FEWEST_PATIENTS_TO_HOLD_OUT:
+        return set()
+    order = np.random.default_rng(seed).permutation(patients).tolist()
+    with_tumour = {entry.patient for entry in entries if entry.tumour_ml}
+    order.remove(next(patient for patient in reversed(order) if patient in with_tumour))
+    return set(order[: min(max(round(share * len(patients)), 1), _MOST_HELD_OUT)])
+
+
+def fit_chain(
+    chain: Chain,
+    training: Sequence[PreparedCase],
+    validation: Sequence[PreparedCase],
+    *,
+    seed: int,
+    seconds: float | None,
+    checkpoints: Path,
+    progress: Progress,
+) -> dict[str, list[Epoch]]:
+    """Train each stage in place. `seconds` is for all of them together, those of an interrupted run included."""
+    recipe, started = chain.recipe, time.monotonic()
+    shares = {LOCALISER: recipe.localiser.training.time_share} if recipe.localiser else {}
+    shares |= {name: getattr(recipe.refiners, name).training.time_share for name in chain.refiners}
+    history: dict[str, list[Epoch]] = {}
+    earlier_s = 0.0
+
+    def train(name: str, cases: Sequence[BoxedCase], watched: Sequence[BoxedCase]) -> None:
+        nonlocal earlier_s
+        began = time.monotonic()
+        before, after = sum(shares[stage] for stage in history), sum(shares.values())
+        allowed_s = None
+        if seconds is not None:
+            left_s = max(seconds - earlier_s - (began - started), seconds * (1 - before / after) / 2)
+            allowed_s = left_s * shares[name] / (after - before)
+
+        def overall(activity: str, share: float) -> None:
+            progress(activity, (before + share * shares[name]) / after)
+
+        run = Run(name, seed, allowed_s, checkpoints / f"{name}.safetensors", overall)
+        history[name] = fit_stage(chain.stages[name], cases, watched, run)
+        earlier_s += max(history[name][-1].seconds - (time.monotonic() - began), 0)
+
+    if chain.localiser:
+        train(LOCALISER, *([BoxedCase(case, ()) for case in cases] for cases in (training, validation)))
+    boxed, held_out = ([boxed_case(chain.localiser, case) for case in cases] for cases in (training, validation))
+    # The quickest goes first, so that the time it leaves over is not lost.
+    for name in sorted(chain.refiners, key=shares.__getitem__):
+        train(name, boxed, held_out)
+    return {name: history[name] for name in chain.stages}
+
+
+def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[BoxedCase], run: Run) -> list[Epoch]:
+    """Every network learns on the shared loop, and any other refiner in its own way."""
+    if not isinstance(stage, NetworkStage):
+        return stage.fit(training, validation, run)
+    import torch
+
+    from nasoseg.training.loop import fit_network
+    from nasoseg.training.sampling import make_subject
+
+    torch.manual_seed(run.seed)
+    subjects, held_out = (
+        [make_subject(one.image, one.planes, one.label, one.boxes, stage.device) for one in map(stage.example, cases)]
+        for cases in (training, validation)
+    )
+    return fit_network(stage.to_train(), stage.recipe, subjects, held_out, run)
+
+
+def validation_dice(chain: Chain, case: PreparedCase) -> float:
+    drawn = outline(case.image, chain, next(iter(chain.refiners)), case.image.grid, Stopwatch())
+    return dice(drawn.mask.voxels, case.label >= 0.5)
+
+
+def boxed_case(localiser: Localiser | None, case: PreparedCase) -> BoxedCase:
+    grid = case.image.grid
+    if not localiser:
+        return BoxedCase(case, [whole_box(grid.shape)])
+    boxes = [localiser.grown(box, grid) for box in localiser.predict(case.image).boxes]
+    return BoxedCase(case, boxes, lambda: localiser.predict(case.image).probability)
