@@ -9,7 +9,7 @@ DISCLAIMER = "Research software, not a medical device. A clinician must review e
 
 _NAMES_IN = {
     "batch.run": ("complete_into", "segment_all"),
-    "case": ("Case",),
+    "case": ("Case", "Structure"),
     "discovery.cases": ("read_case",),
     "discovery.inspection": ("inspect",),
     "errors": ("UsageError", "UserError"),
@@ -18,7 +18,7 @@ _NAMES_IN = {
     "inference.complete": ("complete",),
     "inference.model": ("Model", "bundled_models", "default_model", "load_model", "set_default_model"),
     "inference.segment": ("segment",),
-    "inference.segmentation": ("Segmentation", "Structure"),
+    "inference.segmentation": ("Segmentation",),
     "outputs.convert": ("convert",),
     "outputs.export": ("export",),
     "outputs.preview": ("preview",),
@@ -29,7 +29,7 @@ __all__ = sorted(name for names in _NAMES_IN.values() for name in names)
 
 if TYPE_CHECKING:
     from nasoseg.batch.run import complete_into, segment_all
-    from nasoseg.case import Case
+    from nasoseg.case import Case, Structure
     from nasoseg.discovery.cases import read_case
     from nasoseg.discovery.inspection import inspect
     from nasoseg.errors import UsageError, UserError
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from nasoseg.inference.complete import complete
     from nasoseg.inference.model import Model, bundled_models, default_model, load_model, set_default_model
     from nasoseg.inference.segment import segment
-    from nasoseg.inference.segmentation import Segmentation, Structure
+    from nasoseg.inference.segmentation import Segmentation
     from nasoseg.outputs.convert import convert
     from nasoseg.outputs.export import export
     from nasoseg.outputs.preview import preview

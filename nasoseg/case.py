@@ -1,5 +1,6 @@
 """One patient's scans, in memory."""
 
+import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -15,6 +16,8 @@ SequenceName = Literal["T1", "T2", "T1CE"]
 SEQUENCES: tuple[SequenceName, ...] = ("T1", "T2", "T1CE")
 REFERENCE_ORDER: tuple[SequenceName, ...] = ("T1CE", "T2", "T1")
 TISSUE_LEVEL = 0.25
+
+PRIMARY, NODES = "GTVp", "GTVn"
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,12 @@ class Case:
         return self.scans[self.reference].volume
 
     @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """For each scan, a digest that outlasts a change of format or axis order, and says nothing of the patient."""
+        sums = ((scan.volume.voxels.size, scan.volume.voxels.sum(dtype=float)) for scan in self.scans.values())
+        return tuple(hashlib.sha256(f"{size} {total:.9g}".encode()).hexdigest()[:12] for size, total in sums)
+
+    @property
     def is_phantom(self) -> bool:
         return all(scan.is_phantom for scan in self.scans.values())
 
@@ -113,3 +122,23 @@ class WorkingImage:
 
 
 Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """One named contour on the reference scan's grid. `confidence` is its mean probability, or None if it is empty."""
+
+    name: str
+    volume: Volume = field(repr=False)
+    volume_ml: float
+    confidence: float | None
+
+    @property
+    def mask(self) -> Array:
+        """Indexed (i, j, k), as nibabel reads mask.nii.gz. SimpleITK's arrays are its transpose."""
+        return self.volume.voxels.T
+
+    @property
+    def affine(self) -> Array:
+        """From `mask`'s indices to RAS+ millimetres."""
+        return self.volume.grid.affine[:, [2, 1, 0, 3]]

@@ -1,15 +1,17 @@
-"""A site's own names for its series, from a TOML file."""
+"""The site file: all that a department sets, from its names for series and structures to its network peers."""
 
 import tomllib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from nasoseg.case import SequenceName
+from nasoseg.case import Colour, SequenceName
 from nasoseg.discovery.names import sequence_named
-from nasoseg.errors import UserError
-from nasoseg.text import read_text
+from nasoseg.errors import Place, UsageError, UserError
+from nasoseg.text import as_list, read_text
 
 MAX_BYTES = 2**16
 NO_RULE = MAX_BYTES  # a preference behind that of any rule
@@ -28,8 +30,23 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class SiteStructure:
+    """How a department writes a structure, and what else it may be called in labels. `kind` is the DICOM ROI type."""
+
+    name: str | None = None
+    colour: Colour | None = None
+    kind: str | None = None
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class SiteRules:
+    """`structures` go by nasoseg's own names for them. `node` is the table of that name, which the node checks."""
+
     rules: tuple[Rule, ...] = ()
+    structures: Mapping[str, SiteStructure] = field(default_factory=dict)
+    patient_ids: bool = False
+    node: Mapping[str, Any] = field(default_factory=dict)
 
     def matching(self, names: Iterable[str]) -> Rule | None:
         """`ignore` wins; then the sequence with the most specific pattern, so that "t1*+c" beats "t1*"."""
@@ -50,6 +67,8 @@ def read_rules(path: Path) -> SiteRules:
         raise UserError(path, "is missing or may not be read; check the path after `rules`.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(path, f"is not valid TOML: {error}; write lines such as {_EXAMPLE}.") from error
+    structures = {name: _structure(one, path) for name, one in table.pop("structures", {}).items()}
+    patient_ids, node = table.pop("patient_ids", False), table.pop("node", {})
     rules: list[Rule] = []
     for key, value in table.items():
         sequence = sequence_named(key)
@@ -62,9 +81,14 @@ def read_rules(path: Path) -> SiteRules:
             if any(_folded(rule.pattern) == _folded(pattern) and rule.sequence != sequence for rule in rules):
                 raise UserError(path, f"has the pattern {pattern!r} under two keys; keep one.")
             rules.append(Rule(sequence, pattern, preference))
-    if not rules:
+    if not (rules or structures or patient_ids or node):
         raise UserError(path, f"holds no rule; write lines such as {_EXAMPLE}.")
-    return SiteRules(tuple(rules))
+    return SiteRules(tuple(rules), structures, patient_ids, node)
+
+
+def _structure(table: Mapping[str, Any], path: Path) -> SiteStructure:
+    colour = parse_colour(table["colour"], path) if "colour" in table else None
+    return SiteStructure(table.get("name"), colour, table.get("type"), tuple(as_list(table.get("aliases"))))
 
 
 def _folded(text: str) -> str:
@@ -74,3 +98,13 @@ def _folded(text: str) -> str:
 def _matches(name: str, pattern: str) -> bool:
     # Brackets are common in series descriptions, so they stand for themselves.
     return fnmatchcase(name, _folded(pattern).replace("[", "[[]"))
+
+
+def parse_colour(text: str, where: Place) -> Colour:
+    from PIL import ImageColor
+
+    with suppress(ValueError):
+        red, green, blue, *_ = ImageColor.getrgb(f"rgb({text})" if text[:1].isdigit() else text)
+        if max(red, green, blue) <= 255:
+            return red, green, blue
+    raise UsageError(where, f"{text!r} is no colour; give a name, #rrggbb or r,g,b.")

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nasoseg.case import WorkingImage
+from nasoseg.case import Structure, WorkingImage
 from nasoseg.geometry.boxes import bounding_box, box_on, box_voxels, grown, whole_box
 from nasoseg.geometry.masks import connected_regions, dice
 from nasoseg.geometry.orientation import reorient, reorient_grid
@@ -111,6 +111,7 @@ class Outline:
     box: Box | None
     agreement: float | None = None
     lesions: tuple[Lesion, ...] = ()
+    others: tuple[Structure, ...] = ()  # what else the model draws, such as nodes, even where that is nothing
 
     @cached_property
     def mask(self) -> Volume:

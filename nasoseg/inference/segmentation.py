@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nasoseg.case import Case
+from nasoseg.case import PRIMARY, Case, Structure
 from nasoseg.errors import Place
-from nasoseg.grid import Array, Volume
 from nasoseg.inference.outline import Outline
 
 if TYPE_CHECKING:
     from nasoseg.inference.align import Aligned
     from nasoseg.outputs.result import Result
-
-PRIMARY = "GTVp"
 
 
 @dataclass(frozen=True)
@@ -31,26 +28,7 @@ class ModelUsed:
     fingerprint: str
     refiner: str
     demonstration: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Structure:
-    """One named contour on the reference scan's grid. `confidence` is its mean probability, or None if it is empty."""
-
-    name: str
-    volume: Volume = field(repr=False)
-    volume_ml: float
-    confidence: float | None
-
-    @property
-    def mask(self) -> Array:
-        """Indexed (i, j, k), as nibabel reads mask.nii.gz. SimpleITK's arrays are its transpose."""
-        return self.volume.voxels.T
-
-    @property
-    def affine(self) -> Array:
-        """From `mask`'s indices to RAS+ millimetres."""
-        return self.volume.grid.affine[:, [2, 1, 0, 3]]
+    was_trained_on_case: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +45,16 @@ class Segmentation:
     flags: tuple[Flag, ...]
     is_semi_automatic: bool = False
     seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
+    primary: str = PRIMARY  # the name of what `outline` holds
 
     @property
     def structures(self) -> dict[str, Structure]:
+        """The primary first."""
         kept = self.outline.kept
-        return {
-            PRIMARY: Structure(
-                PRIMARY, self.outline.mask, kept.volume_ml if kept else 0, kept.confidence if kept else None
-            )
-        }
+        first = Structure(
+            self.primary, self.outline.mask, kept.volume_ml if kept else 0, kept.confidence if kept else None
+        )
+        return {structure.name: structure for structure in (first, *self.outline.others)}
 
     @property
     def is_demonstration(self) -> bool:

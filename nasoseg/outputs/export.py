@@ -1,17 +1,16 @@
 """A NIfTI label map to structures, and the series that it belongs on."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import ImageColor
 
 from nasoseg.atomic import check_target
 from nasoseg.case import Colour
+from nasoseg.discovery.site import parse_colour
 from nasoseg.errors import Place, UsageError, UserError
 from nasoseg.geometry.orientation import frames_differ, shares_voxels
 from nasoseg.grid import Grid, Volume
@@ -117,14 +116,6 @@ def export(
         )
     notes = (f"{mask_path}: {flag.message}" for flag in flags if flag.code != "rtstruct")
     return replace(exported, notes=(*notes, *exported.notes))
-
-
-def parse_colour(text: str, where: Place) -> Colour:
-    with suppress(ValueError):
-        red, green, blue, *_ = ImageColor.getrgb(f"rgb({text})" if text[:1].isdigit() else text)
-        if max(red, green, blue) <= 255:
-            return red, green, blue
-    raise UsageError(where, f"{text!r} is no colour; give a name, #rrggbb or r,g,b.")
 
 
 def _flags_of(mask: Path, mark: Mark | None) -> list[Flag]:

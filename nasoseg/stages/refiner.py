@@ -1,8 +1,8 @@
 """The second stage's protocol, and a refiner from a user's file that is held to it."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -36,10 +36,14 @@ class Epoch(BaseModel, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class PreparedCase:
-    """`label` is the share of each voxel that is tumour."""
+    """`label` is the share of each voxel that is tumour, and `others` the same for each further structure drawn.
+
+    One that is absent from `others` was never drawn for this patient, and may well be there.
+    """
 
     image: WorkingImage
     label: Array
+    others: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

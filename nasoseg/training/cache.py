@@ -1,9 +1,10 @@
 """The prepared cache: a cohort as plain arrays on the working grid, with no DICOM header in it."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 from zipfile import BadZipFile
@@ -12,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from nasoseg.atomic import check_target, is_occupied, whole_folder
-from nasoseg.case import SequenceName, WorkingImage
+from nasoseg.case import PRIMARY, SequenceName, WorkingImage
 from nasoseg.errors import UserError
 from nasoseg.grid import Array, Grid, Volume
 from nasoseg.recipe import GridRecipe
@@ -32,12 +33,15 @@ class CacheEntry(BaseModel, frozen=True):
     is_phantom: bool
     fat_suppressed_t2: bool | None
     checksum: int
+    others_ml: tuple[tuple[str, float], ...] = ()  # each further structure that was drawn, if only as empty
+    fingerprints: tuple[str, ...] = ()
 
 
 class CacheIndex(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     grid: GridRecipe
     cases: tuple[CacheEntry, ...]
+    structures: tuple[str, ...] = (PRIMARY,)  # the first is the one in each case's `label`
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,7 @@ class Original:
     name: str
     label: Volume
     working_affine: Array
+    others: Mapping[str, Volume] = field(default_factory=dict)
 
 
 def is_cache(folder: Path) -> bool:
@@ -55,13 +60,19 @@ def is_cache(folder: Path) -> bool:
 
 def write_case(folder: Path, number: int, case: PreparedCase) -> int:
     """Store the arrays in 8 bits, whose steps are finer than a scan's noise, and return their checksum."""
-    image, label = ((array * _LEVELS).round().astype(np.uint8) for array in (case.image.voxels, case.label))
-    np.savez_compressed(_case_file(folder, number), image=image, label=label)
-    return _checksum(image, label)
+    arrays = [
+        (one * _LEVELS).round().astype(np.uint8) for one in (case.image.voxels, case.label, *case.others.values())
+    ]
+    np.savez_compressed(_case_file(folder, number), *arrays[2:], image=arrays[0], label=arrays[1])
+    return _checksum(arrays)
 
 
-def write_index(folder: Path, grid: GridRecipe, cases: Sequence[CacheEntry]) -> None:
-    (folder / INDEX_FILE).write_text(CacheIndex(grid=grid, cases=tuple(cases)).model_dump_json(indent=1))
+def write_index(
+    folder: Path, grid: GridRecipe, cases: Sequence[CacheEntry], structures: Sequence[str] = (PRIMARY,)
+) -> None:
+    (folder / INDEX_FILE).write_text(
+        CacheIndex(grid=grid, cases=tuple(cases), structures=tuple(structures)).model_dump_json(indent=1)
+    )
 
 
 def read_index(folder: Path) -> CacheIndex:
@@ -76,18 +87,24 @@ def read_case(folder: Path, entry: CacheEntry) -> PreparedCase:
     try:
         with np.load(path) as arrays:
             image, label = arrays["image"], arrays["label"]
-        if _checksum(image, label) != entry.checksum:
+            others = {name: arrays[f"arr_{place}"] for place, (name, _) in enumerate(entry.others_ml)}
+        if _checksum([image, label, *others.values()]) != entry.checksum:
             raise ValueError("wrong checksum")
     except DAMAGE as error:
         raise UserError(path, "is missing or damaged; copy the cache again, or run prepare again.") from error
     shares = (np.arange(_LEVELS + 1) / _LEVELS).astype(np.float16)
     grid = Grid(label.shape, np.diag([*entry.spacing_mm, 1])[[2, 1, 0, 3]])
-    return PreparedCase(WorkingImage(shares[image], grid, entry.sequences), shares[label])
+    return PreparedCase(
+        WorkingImage(shares[image], grid, entry.sequences),
+        shares[label],
+        {name: shares[one] for name, one in others.items()},
+    )
 
 
 def write_original(folder: Path, number: int, original: Original) -> None:
     np.savez_compressed(
         _original_file(folder, number),
+        *(volume.voxels.astype(bool) for volume in original.others.values()),
         name=original.name,
         label=original.label.voxels.astype(bool),
         affine=original.label.grid.affine,
@@ -101,7 +118,8 @@ def read_original(folder: Path, entry: CacheEntry) -> Original:
         with np.load(path) as arrays:
             label = arrays["label"]
             volume = Volume(label, Grid(label.shape, arrays["affine"]))
-            return Original(str(arrays["name"]), volume, arrays["working_affine"])
+            others = {name: Volume(arrays[f"arr_{at}"], volume.grid) for at, (name, _) in enumerate(entry.others_ml)}
+            return Original(str(arrays["name"]), volume, arrays["working_affine"], others)
     except DAMAGE as error:
         raise UserError(path, "is missing or damaged; delete its folder and run again.") from error
 
@@ -128,7 +146,9 @@ def _is_own_index(path: Path) -> bool:
 def _is_own_case(path: Path) -> bool:
     """A damaged one too, if an index vouches for it: preparing again is how that is mended."""
     with suppress(*DAMAGE, TypeError), np.load(path) as arrays:
-        return arrays.files == ["image", "label"] and arrays["image"].dtype == np.uint8 and arrays["image"].ndim == 4
+        return (
+            arrays.files[:2] == ["image", "label"] and arrays["image"].dtype == np.uint8 and arrays["image"].ndim == 4
+        )
     with suppress(UserError):
         return path in (_case_file(path.parent, entry.number) for entry in read_index(path.parent).cases)
     return False
@@ -142,5 +162,5 @@ def _original_file(folder: Path, number: int) -> Path:
     return folder / f"original-{number:04}.npz"
 
 
-def _checksum(image: Array, label: Array) -> int:
-    return zlib.crc32(label.tobytes(), zlib.crc32(image.tobytes()))
+def _checksum(arrays: Sequence[Array]) -> int:
+    return reduce(lambda so_far, array: zlib.crc32(array.tobytes(), so_far), arrays, 0)

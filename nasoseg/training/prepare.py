@@ -177,6 +177,7 @@ def _prepare_case(
         tumour_ml=int(label.voxels.sum()) * label.grid.voxel_ml,
         is_phantom=case.is_phantom,
         fat_suppressed_t2=labelled.source.fat_suppressed_t2,
+        fingerprints=case.fingerprints,
         checksum=cache.write_case(folder, number, prepared),
     )
     origin = label_remarks(found, labelled.label, Images.of(labelled.source))
