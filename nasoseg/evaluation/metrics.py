@@ -1,14 +1,14 @@
 """Every metric of one mask against the truth. A ratio with a denominator of zero is NaN, unless it says otherwise."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from math import isnan, nan
 
 import numpy as np
 
 from nasoseg.geometry.boxes import bounding_box, grown
-from nasoseg.geometry.masks import border
+from nasoseg.geometry.masks import border, connected_regions
 from nasoseg.geometry.orientation import acquired_axis
 from nasoseg.grid import Array, Grid, Volume
 
@@ -232,6 +232,41 @@ def _missed(scores: Scores, grid: Grid | None) -> Scores:
         surface_dice_2mm=0.0,
         predicted_ml=nan,
     )
+
+
+@dataclass(frozen=True)
+class NodeCounts:
+    """A true node is found if the mask touches it. A part of the mask that touches no true node is invented."""
+
+    found: int
+    missed: int
+    invented: int
+
+
+def count_nodes(mask: Array, truth: Array) -> NodeCounts:
+    if (box := bounding_box(np.logical_or(mask, truth))) is None:
+        return NodeCounts(0, 0, 0)
+    (drawn, parts), (wanted, nodes) = connected_regions(mask[box]), connected_regions(truth[box])
+    shared = (drawn > 0) & (wanted > 0)
+    found = len(np.unique(wanted[shared]))
+    return NodeCounts(found, len(nodes) - found, len(parts) - len(np.unique(drawn[shared])))
+
+
+@dataclass(frozen=True)
+class StructureScores:
+    """Of a structure that may lie in several parts, as nodes do."""
+
+    scores: Scores
+    nodes: NodeCounts
+
+
+def score_structures(masks: Mapping[str, Volume], truths: Mapping[str, Volume | None]) -> dict[str, StructureScores]:
+    """By name, all on one grid. A truth that is None or absent was never drawn, and is not scored; an empty one is."""
+    return {
+        name: StructureScores(score(mask, truth), count_nodes(mask.voxels, truth.voxels))
+        for name, mask in masks.items()
+        if (truth := truths.get(name))
+    }
 
 
 @dataclass(frozen=True)

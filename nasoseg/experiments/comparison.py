@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from nasoseg.atomic import whole_file
-from nasoseg.evaluation.metrics import METRICS, Scores
+from nasoseg.evaluation.metrics import METRICS, Scores, StructureScores
 from nasoseg.evaluation.statistics import Difference, Estimate, contrast, estimates, holm
 from nasoseg.experiments.methods import Method
 from nasoseg.experiments.plan import Budget, Limits
@@ -60,6 +60,7 @@ class CaseRecord(Record, frozen=True):
     scan: Measured
     box: Limits | None
     in_box: Measured | None
+    others: dict[str, StructureScores] = {}  # the further structures that were drawn in this case's label
 
 
 class FoldRecord(Record, frozen=True):
