@@ -10,7 +10,7 @@ import numpy as np
 from nasoseg.geometry.boxes import bounding_box, grown
 from nasoseg.geometry.masks import border, connected_regions
 from nasoseg.geometry.orientation import acquired_axis
-from nasoseg.grid import Array, Grid, Volume
+from nasoseg.grid import MAX_SIDE_MM, Array, Grid, Volume
 
 TOLERANCE_MM = 2.0
 _ROUNDING_MM = 1e-4
@@ -97,7 +97,7 @@ class SurfaceAgreement:
     dice: float
 
 
-def compare_surfaces(mask: Volume, truth: Volume) -> SurfaceAgreement:
+def compare_surfaces(mask: Volume, truth: Volume, tolerance_mm: float = TOLERANCE_MM) -> SurfaceAgreement:
     """Distances between the centres of border voxels, both directions pooled. The masks are bool, on one grid."""
     mask_mm, truth_mm = _border_mm(mask), _border_mm(truth)
     if not len(mask_mm) and not len(truth_mm):
@@ -109,7 +109,7 @@ def compare_surfaces(mask: Volume, truth: Volume) -> SurfaceAgreement:
         hausdorff_mm=float(distances_mm.max()),
         hd95_mm=float(np.percentile(distances_mm, 95)),
         mean_distance_mm=float(distances_mm.mean()),
-        dice=float(np.mean(distances_mm <= TOLERANCE_MM + _ROUNDING_MM)),
+        dice=float(np.mean(distances_mm <= tolerance_mm + _ROUNDING_MM)),
     )
 
 
@@ -132,6 +132,52 @@ def added_path_mm(mask: Volume, truth: Volume) -> float:
         edges = np.diff(wanted, axis=axis)
         length_mm += np.count_nonzero((edges != 0) & (edges != np.diff(drawn, axis=axis))) * spacing_mm[along]
     return float(length_mm)
+
+
+def path_beyond_mm(outlined: Volume, other: Volume, tolerance_mm: float) -> float:
+    """The length of one mask's outline that lies further than the tolerance from the other's in the same slice."""
+    if not tolerance_mm:
+        return added_path_mm(other, outlined)
+    middles_mm, lengths_mm = _edges_mm(outlined)
+    others_mm, _ = _edges_mm(other)
+    if len(middles_mm) and len(others_mm):
+        lengths_mm = lengths_mm[_nearest_mm(middles_mm, others_mm) > tolerance_mm + _ROUNDING_MM]
+    return float(lengths_mm.sum())
+
+
+def _edges_mm(mask: Volume) -> tuple[Array, Array]:
+    """The middle and the length of each voxel edge of the outline. The slices are set too far apart to be near."""
+    if (box := bounding_box(mask.voxels)) is None:
+        return np.empty((0, 3)), np.empty(0)
+    steps_mm, across = mask.grid.spacing_mm, acquired_axis(mask.grid)
+    steps_mm[across] = 2 * MAX_SIDE_MM
+    padded, corner = np.pad(mask.voxels[box], 1), np.array([side.start - 1 for side in box])
+    first, second = (axis for axis in range(3) if axis != across)
+    middles, lengths_mm = [], []
+    for axis, along in ((first, second), (second, first)):
+        middles.append(np.argwhere(np.diff(padded, axis=axis)) + corner + np.eye(3)[axis] / 2)
+        lengths_mm.append(np.full(len(middles[-1]), steps_mm[along]))
+    return np.concatenate(middles) * steps_mm, np.concatenate(lengths_mm)
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What it takes to turn a mask into the truth, where a difference within the tolerance is left alone."""
+
+    is_unedited: bool  # voxel for voxel, whatever the tolerance
+    surface_dice: float
+    added_path_mm: float
+    deleted_path_mm: float
+
+
+def corrections(mask: Volume, truth: Volume, tolerance_mm: float) -> Corrections:
+    """The masks are bool, on one grid."""
+    return Corrections(
+        np.array_equal(mask.voxels, truth.voxels),
+        compare_surfaces(mask, truth, tolerance_mm).dice,
+        path_beyond_mm(truth, mask, tolerance_mm),
+        path_beyond_mm(mask, truth, tolerance_mm),
+    )
 
 
 def _border_mm(mask: Volume) -> Array:

@@ -6,11 +6,14 @@ from math import nan
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from nasoseg.grid import Array
 
 RESAMPLES = 10_000
+SIGNIFICANCE = 0.05
+
+_RESAMPLES_AT_ONCE = 500
+_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,42 @@ class Difference:
     wilcoxon_p: float
 
 
-def estimates(values: Array, patients: ArrayLike) -> list[Estimate]:
-    """One for each column of `values` (case, metric), without the cases that are NaN in it."""
-    members, known = _members(patients), ~np.isnan(values)
-    if (count := len(members)) > 1:
-        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
-        sums, counts = draws @ (members @ np.where(known, values, 0)), draws @ (members @ known)
+def estimates(values: Array, patients: ArrayLike, weights: Array | float = 1.0) -> list[Estimate]:
+    """One for each column of `values` (case, metric), without the cases that are NaN in it or have no weight.
+
+    `weights`, of the same shape, make the mean and its interval those of a pooled ratio, such as aggregated Dice.
+    """
+    weights = np.where(np.isnan(values), 0, weights)
+    totals, counts = _by_patient(np.nan_to_num(values) * weights, patients), _by_patient(weights, patients)
+    drawn_totals, drawn_counts = np.hsplit(_resampled_sums(np.hstack([totals, counts])), 2)
     found = []
-    for column, rows in enumerate(known.T):
+    for column, rows in enumerate(weights.T > 0):
         seen, low, high = values[rows, column], nan, nan
-        if np.count_nonzero(members @ rows) > 1:
-            drawn = counts[:, column] > 0
-            low, high = np.percentile(sums[drawn, column] / counts[drawn, column], (2.5, 97.5)).tolist()
-        mean, median = (float(seen.mean()), float(np.median(seen))) if seen.size else (nan, nan)
+        if np.count_nonzero(counts[:, column]) > 1:
+            drawn = drawn_counts[:, column] > 0
+            low, high = np.percentile(drawn_totals[drawn, column] / drawn_counts[drawn, column], (2.5, 97.5)).tolist()
+        mean, median = nan, nan
+        if seen.size:
+            mean, median = float(np.average(seen, weights=weights[rows, column])), float(np.median(seen))
         found.append(Estimate(seen.size, mean, float(seen.std(ddof=1)) if seen.size > 1 else nan, median, low, high))
     return found
 
 
+def share_interval(share: float, patients: int) -> tuple[float, float]:
+    """Wilson's, at 95%. Resampling five patients who all pass would promise that every patient does."""
+    spread = _Z_95**2 / patients
+    reach = (spread * (share * (1 - share) + spread / 4)) ** 0.5
+    return max((share + spread / 2 - reach) / (1 + spread), 0), min((share + spread / 2 + reach) / (1 + spread), 1)
+
+
 def contrast(first: ArrayLike, second: ArrayLike, patients: ArrayLike) -> Difference:
     """`first` and `second` are scores on the same cases. A patient's studies are averaged."""
-    members = _members(patients)
-    one, other = (members @ np.asarray(scores, float) / members.sum(1) for scores in (first, second))
-    (difference,) = estimates((one - other)[:, None], range(len(members)))
-    if len(members) < 2:
+    from scipy import stats  # slow to import, and scoring alone tests nothing
+
+    totals = _by_patient(np.column_stack([first, second, np.ones_like(first)]), patients)
+    one, other = totals[:, :2].T / totals[:, 2]
+    (difference,) = estimates((one - other)[:, None], range(len(totals)))
+    if len(totals) < 2:
         return Difference(difference, nan, nan)
     # Wilcoxon's own rule drops the patients with no difference. Rounding keeps arithmetic from parting a tie.
     changes = (changes := (one - other).round(12))[changes != 0]
@@ -73,6 +89,18 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return raw.tolist()
 
 
-def _members(patients: ArrayLike) -> Array:
-    """(patient, case): 1 where the case is the patient's."""
-    return np.equal.outer(np.unique(patients), patients).astype(float)
+def _by_patient(values: Array, patients: ArrayLike) -> Array:
+    """(patient, metric): the sums of `values` (case, metric)."""
+    distinct, owners = np.unique(patients, return_inverse=True)
+    sums = np.zeros((len(distinct), values.shape[1]))
+    np.add.at(sums, owners, values)
+    return sums
+
+
+def _resampled_sums(by_patient: Array) -> Array:
+    """(resample, metric): the sums over as many patients, drawn with replacement and the same way each time."""
+    if (count := len(by_patient)) < 2:
+        return by_patient
+    random, chances = np.random.default_rng(0), np.full(count, 1 / count)
+    draws = (random.multinomial(count, chances, _RESAMPLES_AT_ONCE) for _ in range(0, RESAMPLES, _RESAMPLES_AT_ONCE))
+    return np.vstack([times.astype(float) @ by_patient for times in draws])

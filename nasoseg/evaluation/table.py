@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Literal
 
 from nasoseg.atomic import begins_with, check_target, whole_file
-from nasoseg.evaluation.metrics import METRICS, Scores, summarise
+from nasoseg.evaluation.metrics import METRICS, Scores, StructureScores, summarise
 from nasoseg.text import counted, csv_bytes
 
 # Two tables, so that each fits 80 columns: a heading, the metric and its decimals.
@@ -77,6 +77,14 @@ def footnotes(cases: Sequence[CaseScores]) -> Iterator[str]:
     with_tumour = [one.dice for one in scores if one.truth_ml]
     if 0 < len(with_tumour) < len(scores):
         yield f"Mean Dice in the {counted(len(with_tumour), 'case')} with a true tumour: {fmean(with_tumour):.3f}."
+
+
+def structure_columns(name: str) -> list[str]:
+    return [f"{name}_{metric}" for metric in (*METRICS, "nodes_found", "nodes_missed", "nodes_invented")]
+
+
+def structure_cells(found: StructureScores | None) -> list[float]:
+    return [*astuple(found.scores), *astuple(found.nodes)] if found else [nan] * len(structure_columns(""))
 
 
 def check_scores_csv(path: Path, inputs: Sequence[Path | None], *, overwrite: bool) -> None:

@@ -1,8 +1,8 @@
 """The outcome of a cross-validation. A worker's record is written last and whole, so that it vouches for the work."""
 
-from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from nasoseg.atomic import whole_file
+from nasoseg.evaluation.figures import Scored
 from nasoseg.evaluation.metrics import METRICS, Scores, StructureScores
 from nasoseg.evaluation.statistics import Difference, Estimate, contrast, estimates, holm
 from nasoseg.experiments.methods import Method
@@ -89,6 +90,10 @@ class MethodRow:
     def measured(self, scope: Scope) -> list[tuple[CaseRecord, Measured]]:
         return [(case, one) for case in self.cases if (one := case.scan if scope == "scan" else case.in_box)]
 
+    def scored_on(self, structure: str) -> list[Scored]:
+        found = ((case.patient, case.others.get(structure)) for case in self.cases)
+        return [Scored(patient, one.scores, one.nodes) for patient, one in found if one]
+
     @cached_property
     def summary(self) -> dict[Scope, dict[str, Estimate]]:
         """Each metric over the cases for which it has a meaning."""
@@ -121,6 +126,23 @@ class Comparison:
     def failed(self) -> list[MethodRow]:
         return [row for row in self.rows if row.problem]
 
+    @property
+    def further_structures(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.scored for case in row.cases for name in case.others))
+
+    @cached_property
+    def pairs(self) -> "dict[Scope, list[PairedTest]]":
+        """Every two rows, corrected together, so that the page and the sheet give one p-value for one question."""
+        return {scope: _compare_pairs(list(combinations(self.scored, 2)), scope) for scope in SCOPES}
+
+    def between(self, first: MethodRow, second: MethodRow, scope: Scope) -> "PairedTest":
+        pair = next(pair for pair in self.pairs[scope] if {pair.first, pair.second} == {first, second})
+        if pair.first is first:
+            return pair
+        size = pair.contrast.difference
+        size = replace(size, mean=0 - size.mean, median=0 - size.median, low=0 - size.high, high=0 - size.low)
+        return replace(pair, first=first, second=second, contrast=replace(pair.contrast, difference=size))
+
 
 @dataclass(frozen=True)
 class PairedTest:
@@ -131,8 +153,7 @@ class PairedTest:
     wilcoxon_holm: float
 
 
-def compare_pairs(pairs: Iterable[tuple[MethodRow, MethodRow]], scope: Scope) -> list[PairedTest]:
-    pairs = list(pairs)
+def _compare_pairs(pairs: list[tuple[MethodRow, MethodRow]], scope: Scope) -> list[PairedTest]:
     contrasts = [_on_shared_cases(first, second, scope) for first, second in pairs]
     unpaired, paired = holm([one.mann_whitney_p for one in contrasts]), holm([one.wilcoxon_p for one in contrasts])
     return [PairedTest(*rows, contrasts[place], unpaired[place], paired[place]) for place, rows in enumerate(pairs)]

@@ -7,10 +7,11 @@ from importlib.resources import files
 
 from pydantic import BaseModel
 
+from nasoseg.evaluation.figures import number
 from nasoseg.experiments.comparison import Comparison, Scope
 from nasoseg.experiments.methods import Method, Subset, list_methods
 from nasoseg.experiments.synthetic import NOISES
-from nasoseg.experiments.tables import METRIC_COLUMNS, number, spread
+from nasoseg.experiments.tables import METRIC_COLUMNS, spread
 from nasoseg.grid import Array
 from nasoseg.recipe import Recipe, load_recipe
 from nasoseg.text import Table

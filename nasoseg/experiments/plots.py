@@ -16,13 +16,14 @@ _PANELS: tuple[tuple[str, Scope, str], ...] = (
     ("HD95 in mm, whole scan", "scan", "hd95_mm"),
 )
 _LOWEST_FALSE_RATE: dict[Scope, float] = {"scan": 1e-5, "box": 1e-3}
+_WIDTH_INCHES = 8.5  # so that the lettering can be read on a tablet
 _DASHES = ("-", "--", ":", "-.")
 
 
 def box_plots(comparison: Comparison) -> bytes:
     rows = comparison.ranked
-    figure = Figure(figsize=(13, 1.1 + 0.32 * len(rows)), layout="constrained")
-    panels = figure.subplots(1, len(_PANELS), sharey=True)
+    figure = Figure(figsize=(_WIDTH_INCHES, len(_PANELS) * (0.75 + 0.26 * len(rows))), layout="constrained")
+    panels = figure.subplots(len(_PANELS), sharey=True)
     for axes, (title, scope, metric) in zip(panels, _PANELS, strict=True):
         samples = [[getattr(one.scores, metric) for _, one in row.measured(scope)] for row in rows]
         axes.boxplot(
@@ -53,7 +54,7 @@ def box_plots(comparison: Comparison) -> bytes:
 
 def roc_curves(comparison: Comparison) -> bytes:
     rows, colours = comparison.ranked, colormaps["tab10"]
-    figure = Figure(figsize=(13, max(4.4, 0.4 + 0.21 * len(rows))), layout="constrained")
+    figure = Figure(figsize=(_WIDTH_INCHES, 4 + 0.11 * len(rows)), layout="constrained")
     panels = figure.subplots(1, len(SCOPES), sharey=True)
     for axes, (scope, title) in zip(panels, SCOPES.items(), strict=True):
         for place, row in enumerate(rows):
@@ -64,7 +65,7 @@ def roc_curves(comparison: Comparison) -> bytes:
         axes.set_xscale("log")
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("True positive rate")
-    figure.legend(panels[0].lines, [_label(row) for row in rows], loc="outside right upper", frameon=False, fontsize=9)
+    figure.legend(panels[0].lines, [_label(row) for row in rows], loc="outside lower center", frameon=False, ncols=2)
     return _png(figure)
 
 

@@ -1,13 +1,15 @@
 """Tables of text, for the terminal, for Markdown and for the report."""
 
 import re
+from collections.abc import Mapping
 from math import isnan
 from statistics import fmean
 
-from nasoseg.evaluation.statistics import Estimate
+from nasoseg.evaluation.figures import FIGURES, estimated, node_totals, number, p_value
+from nasoseg.evaluation.statistics import SIGNIFICANCE, Estimate
 from nasoseg.evaluation.table import BORDER_COLUMNS, OVERLAP_COLUMNS
-from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, PairedTest, Scope, compare_pairs
-from nasoseg.text import Table
+from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, PairedTest, Scope
+from nasoseg.text import Table, counted
 
 METRIC_COLUMNS = OVERLAP_COLUMNS | BORDER_COLUMNS
 
@@ -23,12 +25,35 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|&]|<(?! )", r"\\\g<0>", " ".join(text.split()))
 
 
-def number(value: float, decimals: int = 3, sign: str = "") -> str:
-    return "–" if isnan(value) else f"{value:{sign}.{decimals}f}"
-
-
 def spread(mean: float, deviation: float, decimals: int = 3) -> str:
     return number(mean, decimals) + ("" if isnan(deviation) else f" ± {deviation:.{decimals}f}")
+
+
+def verdict(comparison: Comparison) -> str:
+    """One sentence. The winner is clear only if Wilcoxon's corrected test parts it from each of the others."""
+    if not comparison.scored:
+        return "No method could be scored."
+    best, *others = comparison.ranked
+    dices = {row: number(row.summary["scan"]["dice"].mean) for row in comparison.scored}
+    if not others:
+        return f"{best.name} scored a mean Dice of {dices[best]}, and there is no other method to compare it with."
+    if dices[best] == dices[others[0]]:
+        return f"No method won: {best.name} and {others[0].name} both scored a mean Dice of {dices[best]}."
+    pairs = [comparison.between(best, row, "scan") for row in others]
+    close = [one for one in pairs if not (one.wilcoxon_holm < SIGNIFICANCE and one.contrast.difference.mean > 0)]
+    pair = (close or pairs)[0]
+    patients = counted(pair.contrast.difference.count, "patient")
+    p = p_value(pair.wilcoxon_holm)
+    test = f"{patients}, corrected Wilcoxon p {p if '<' in p else f'= {p}'}" if p != "–" else f"only {patients}"
+    lead = f"lead over {pair.second.name} ({dices[pair.second]})"
+    if close:
+        return (
+            f"{best.name} scored highest, with a mean Dice of {dices[best]}, but its {lead} could be chance ({test})."
+        )
+    rest = " and over the rest" * (len(others) > 1)
+    return (
+        f"{best.name} won, with a mean Dice of {dices[best]}, and its {lead}{rest} is unlikely to be chance ({test})."
+    )
 
 
 def ranking(comparison: Comparison) -> Table:
@@ -63,24 +88,40 @@ def tests_against_first(comparison: Comparison, scope: Scope) -> Table:
         found = pair.contrast
         p_values = (found.mann_whitney_p, pair.mann_whitney_holm, found.wilcoxon_p, pair.wilcoxon_holm)
         size = (number(found.difference.mean, sign="+"), _interval(found.difference, "+"))
-        return [pair.first.name, str(found.difference.count), *size, *map(_p_value, p_values)]
+        return [pair.first.name, str(found.difference.count), *size, *map(p_value, p_values)]
 
     first = comparison.scored[0]
-    pairs = compare_pairs(((row, first) for row in comparison.ranked if row is not first), scope)
+    pairs = [comparison.between(row, first, scope) for row in comparison.ranked if row is not first]
     columns = ("Method", "Patients", "Dice difference", "95% interval", "Mann–Whitney p", "Holm", "Wilcoxon p", "Holm")
-    note = "Two-sided. Wilcoxon's test is paired by patient. Holm's correction is over the rows of this table."
+    note = "Two-sided. Wilcoxon's test is paired by patient. Holm's correction is over all pairs, as in pairs.csv."
     return Table(f"{SCOPES[scope]}: against {first.name}", columns, list(map(cells, pairs)), note)
 
 
-def every_metric(comparison: Comparison, scope: Scope) -> Table:
-    def cells(row: MethodRow) -> list[str]:
-        found = ((row.summary[scope][metric], decimals) for metric, decimals in METRIC_COLUMNS.values())
-        return [row.name, *(number(one.mean, decimals) for one, decimals in found)]
+def further_structure(comparison: Comparison, name: str) -> Table:
+    figures = [FIGURES["aggregated_dice"], FIGURES["dice"]]
+    rows = []
+    for row in comparison.ranked:
+        if cases := row.scored_on(name):
+            pooled, dice = estimated(figures, cases)
+            dices = (number(pooled.mean), _interval(pooled), number(dice.mean))
+            rows.append([row.name, str(len(cases)), *dices, *map(str, node_totals(cases))])
+    columns = ("Method", "Cases", "Aggregated Dice", "95% interval", "Mean Dice", "Nodes found", "Missed", "Invented")
+    note = f"Only the cases whose label has {name}, drawn or empty, and the methods that draw it."
+    return Table(name, columns, rows, note)
 
-    note = "Means. HD, HD95, MSD and APL are in mm; SDice is the surface Dice at 2 mm."
-    return Table(
-        f"{SCOPES[scope]}: every metric", ("Method", *METRIC_COLUMNS), list(map(cells, comparison.ranked)), note
-    )
+
+def every_metric(comparison: Comparison, scope: Scope) -> list[Table]:
+    """Two tables, as one would not fit a tablet."""
+
+    def table(title: str, columns: Mapping[str, tuple[str, int]], note: str) -> Table:
+        rows = [
+            [row.name, *(number(row.summary[scope][metric].mean, decimals) for metric, decimals in columns.values())]
+            for row in comparison.ranked
+        ]
+        return Table(f"{SCOPES[scope]}: {title}", ("Method", *columns), rows, note)
+
+    units = "Means. HD, HD95, MSD and APL are in mm; SDice is the surface Dice at 2 mm."
+    return [table("overlap", OVERLAP_COLUMNS, "Means."), table("the other metrics", BORDER_COLUMNS, units)]
 
 
 def conditions(comparison: Comparison) -> list[str]:
@@ -110,7 +151,3 @@ def conditions(comparison: Comparison) -> list[str]:
 
 def _interval(estimate: Estimate, sign: str = "") -> str:
     return "–" if isnan(estimate.low) else f"{estimate.low:{sign}.3f} to {estimate.high:{sign}.3f}"
-
-
-def _p_value(value: float) -> str:
-    return "< 0.001" if value < 0.001 else number(value)
