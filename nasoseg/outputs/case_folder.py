@@ -5,32 +5,32 @@ Only files that result.json names are ever moved or removed, and only `overwrite
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from nasoseg.atomic import check_not_input, set_aside, sha256_of, writing
-from nasoseg.case import SEQUENCES, Origin
+from nasoseg.case import PRIMARY, SEQUENCES, Origin
 from nasoseg.discovery.origin import contents_digest, last_part, studies_in
 from nasoseg.discovery.sources import CaseSource, RefusedCase, where_is
 from nasoseg.errors import UserError
 from nasoseg.outputs.result import (
     MASK_FILE,
-    OUTDATED_FILES,
+    OUTDATED,
     OUTPUT_FILES,
     PREVIEW_FILE,
     RESULT_FILE,
+    STRUCTURES_FOLDER,
     Result,
     checksums_in,
+    is_output_name,
     read_result,
     result_bytes,
+    structure_file,
     write_result,
 )
-
-_OUTDATED_NAME = dict(zip(OUTPUT_FILES, OUTDATED_FILES, strict=True))
-_CURRENT_NAME = dict(zip(OUTDATED_FILES, OUTPUT_FILES, strict=True))
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Replacing:
         return cls(overwrite, dict(by_folder))
 
     def check_spares_inputs(self, folder: Path, names: Iterable[str]) -> None:
-        check_not_input([folder / name for name in names], self.inputs.get(os.path.realpath(folder), []))
+        paths = [folder / name for name in names]
+        for holder in {path.parent for path in paths}:
+            check_not_input(paths, self.inputs.get(os.path.realpath(holder), []))
 
 
 def edited_files(folder: Path, earlier: Result | None) -> list[str]:
@@ -68,11 +70,24 @@ def edited_files(folder: Path, earlier: Result | None) -> list[str]:
     return [name for name, checksum in _own_files(folder, earlier).items() if (name, checksum) not in written]
 
 
-def check_replaceable(folder: Path, replacing: Replacing, new: Iterable[str] = (MASK_FILE, PREVIEW_FILE)) -> None:
+def mask_files(folder: Path, result: Result) -> dict[str, Path]:
+    """The file that holds each structure now. The primary has two, of which an edited one counts."""
+    files = {name: folder / structure_file(name) for name in result.structures}
+    primary = next(iter(files), PRIMARY)
+    twins = [name for name in (MASK_FILE, structure_file(primary)) if (folder / name).is_file()]
+    checksums = {sha256_of(folder / name): name for name in reversed(twins)}
+    edited = [name for checksum, name in checksums.items() if checksum != result.sha256.get(name)]
+    if len(edited) > 1:
+        raise UserError(folder, f"{' and '.join(twins)} were both edited; remove the one that does not count.")
+    return files | {primary: folder / (*edited, *twins, MASK_FILE)[0]}
+
+
+def check_replaceable(folder: Path, replacing: Replacing, new: Sequence[str] = (MASK_FILE, PREVIEW_FILE)) -> None:
     """Refuse unless the earlier outputs in `folder` may go, and no file of the user's has a name among `new`."""
     with writing(folder):
-        if os.path.lexists(folder) and not folder.is_dir():
-            raise UserError(folder, "is a file where this case's folder belongs; move it away.")
+        for path in (folder, *((folder / name).parent for name in new)):
+            if os.path.lexists(path) and not path.is_dir():
+                raise UserError(path, "is a file where this case's folder belongs; move it away.")
         earlier = read_result(folder)
         own = {name for name, _ in _written(earlier)} | ({RESULT_FILE} if earlier else set())
         replacing.check_spares_inputs(folder, [*own, *new])
@@ -92,7 +107,9 @@ def settle(staged: Path, folder: Path, result: Result, replacing: Replacing) -> 
         with writing(folder):
             staged.mkdir(exist_ok=True)
             new = [MASK_FILE, PREVIEW_FILE, *checksums_in(staged)]
-            check_replaceable(folder, replacing, [*new, *OUTDATED_FILES] if result.status == "failed" else new)
+            if result.status == "failed":
+                new += [_renamed(name, OUTDATED) for name, _ in _written(read_result(folder))]
+            check_replaceable(folder, replacing, new)
             return _move_in(staged, folder, result, overwrite=replacing.overwrite)
     except UserError as error:
         # The folder itself may be what failed; the caller still gets the first cause.
@@ -119,7 +136,11 @@ def withdraw(folder: Path, earlier: Result, work: Path, *, overwrite: bool) -> N
 def _written(earlier: Result | None) -> list[tuple[str, str]]:
     """A result.json that names other files has no power over them."""
     named = [*earlier.sha256.items(), *earlier.incoming_sha256.items()] if earlier else []
-    return [(name, checksum) for name, checksum in named if name in _OUTDATED_NAME or name in _CURRENT_NAME]
+    return [(name, checksum) for name, checksum in named if is_output_name(name)]
+
+
+def _renamed(name: str, prefix: str) -> str:
+    return prefix + name.removeprefix(OUTDATED)
 
 
 def _own_files(folder: Path, earlier: Result | None) -> dict[str, str]:
@@ -141,13 +162,13 @@ def _move_in(staged: Path, folder: Path, result: Result, *, overwrite: bool) -> 
         places += tuple(sorted(studies_in(earlier.origin.places)))
 
     # A failed rerun keeps the earlier outputs, under names that cannot pass for current.
-    kept = {name: _OUTDATED_NAME.get(name, name) for name in present} if has_failed else {}
+    kept = {name: _renamed(name, OUTDATED) for name in present} if has_failed else {}
     outdated = {new: present[old] for old, new in kept.items()}
     is_lost = not set(present.values()) <= set(incoming.values())
     if earlier and not overwrite and (is_lost or earlier.status == "failed"):
         _keep_record(folder, earlier, prefix := _prefix_for(folder, earlier), staged)
         if present and not has_failed:
-            kept = {name: prefix + _CURRENT_NAME.get(name, name) for name in present}
+            kept = {name: _renamed(name, prefix) for name in present}
             notes.append(f"The outputs from before are kept as {folder / prefix}*.")
     unfinished = Result(
         case=result.case,
@@ -160,15 +181,23 @@ def _move_in(staged: Path, folder: Path, result: Result, *, overwrite: bool) -> 
     _write_record(folder / RESULT_FILE, result_bytes(unfinished), staged)
     for name in present:
         if name in kept:
-            (folder / name).replace(folder / kept[name])
+            _move(folder / name, folder / kept[name])
         else:
             (folder / name).unlink()
     for name in incoming:
-        (staged / name).replace(folder / name)
+        _move(staged / name, folder / name)
+    for holder in {(folder / name).parent for name, _ in _written(earlier)} - {folder}:
+        with suppress(OSError):  # it stays if it holds anything
+            holder.rmdir()
     origin = replace(result.origin, places=places)
     result = result.model_copy(update={"sha256": incoming | outdated, "origin": origin})
     _write_record(folder / RESULT_FILE, result_bytes(result), staged)
     return Outcome(result, notes=tuple(notes))
+
+
+def _move(file: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    file.replace(target)
 
 
 def _prefix_for(folder: Path, earlier: Result) -> str:
@@ -176,7 +205,7 @@ def _prefix_for(folder: Path, earlier: Result) -> str:
 
     def fits(prefix: str) -> bool:
         record = folder / (prefix + RESULT_FILE)
-        if any(os.path.lexists(folder / (prefix + name)) for name in OUTPUT_FILES):
+        if any(os.path.lexists(folder / (prefix + name)) for name in (*OUTPUT_FILES, STRUCTURES_FOLDER)):
             return False
         return not os.path.lexists(record) or any(one.encode() in record.read_bytes() for _, one in _written(earlier))
 

@@ -24,12 +24,15 @@ from nasoseg.outputs.result import (
     PREVIEW_FILE,
     PROBABILITY_FILE,
     RTSTRUCT_FILE,
+    STRUCTURES_FOLDER,
     DroppedComponent,
     HintedLesion,
     Result,
     SeriesUsed,
     VoxelBox,
+    measured,
     read_result,
+    structure_file,
 )
 from nasoseg.stages.guide import GUIDE
 
@@ -77,7 +80,11 @@ def _write_volumes(folder: Path, reference: Source | None, found: Segmentation, 
     outline = found.outline
     overlays, series_uid = (None, reference.series_uid) if isinstance(reference, ImageStack) else (reference, "")
     mark = Mark.DEMONSTRATION if found.is_demonstration else Mark.AUTOMATIC
-    write_nifti(folder / MASK_FILE, outline.mask, mark=mark, overlays=overlays, series_uid=series_uid)
+    (folder / STRUCTURES_FOLDER).mkdir()
+    for name, structure in found.structures.items():
+        path = folder / structure_file(name)
+        write_nifti(path, structure.volume, mark=mark, overlays=overlays, series_uid=series_uid)
+    shutil.copyfile(folder / structure_file(found.primary), folder / MASK_FILE)
     if probability:
         write_nifti(folder / PROBABILITY_FILE, outline.probability, mark=mark, overlays=overlays)
     if isinstance(reference, ImageStack) and not reference.is_regular:
@@ -150,6 +157,7 @@ def as_result(found: Segmentation, seconds: dict[str, float]) -> Result:
         algorithm="semi-automatic" if found.is_semi_automatic else "automatic",
         volume_ml=round(drawn.kept.volume_ml, 3) if drawn.kept else 0,
         confidence=round(drawn.kept.confidence, 3) if drawn.kept else None,
+        structures={name: measured(one.volume, one.confidence) for name, one in found.structures.items()},
         box=drawn.box and _voxel_box(drawn.box),
         localiser_box=drawn.found_box and _voxel_box(drawn.found_box),
         reference=case.reference,

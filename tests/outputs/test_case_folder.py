@@ -40,9 +40,10 @@ class Killed(BaseException):
     pass
 
 
-def attempt(tmp_path, folder, status, text, names=("mask.nii.gz", "preview.png")):
+def attempt(tmp_path, folder, status, text, names=("mask.nii.gz", "preview.png", "structures/GTVp.nii.gz")):
     (staged := tmp_path / f"staged-{folder.name}-{text}").mkdir()
     for name in names if status == "ok" else ():
+        (staged / name).parent.mkdir(exist_ok=True)
         (staged / name).write_text(text)
     return settle(staged, folder, Result(case="007", status=status), Replacing())
 
@@ -61,7 +62,7 @@ def test_a_kill_at_any_step_leaves_a_true_record_and_a_rerun_mends_it(tmp_path, 
 
     for fatal in count():
         folder, steps = tmp_path / str(fatal), count()
-        attempt(tmp_path, folder, "ok", "old", ("mask.nii.gz", "preview.png", "probability.nii.gz"))
+        attempt(tmp_path, folder, "ok", "old", ("mask.nii.gz", "preview.png", "structures/GTVn.nii.gz"))
         with monkeypatch.context() as patch:
             for name in ("replace", "rename", "unlink", "write_bytes"):
                 patch.setattr(Path, name, dying(getattr(Path, name), steps, fatal))
