@@ -22,8 +22,8 @@ from nasoseg.inference.outline import Outline, Stopwatch
 from nasoseg.inference.segment import SegmentOptions, find_tumour
 from nasoseg.inference.segmentation import Segmentation
 from nasoseg.outputs.pages.picture import PICTURE_SIGNATURE, write_preview
+from nasoseg.outputs.pages.review import as_review
 from nasoseg.outputs.pages.viewer import write_viewer
-from nasoseg.outputs.save import as_review
 from nasoseg.stages.guide import GUIDE
 
 _SIGNED_WITHIN_BYTES = 300
@@ -40,6 +40,7 @@ def preview(
     patient: Place | None = None,
     output: Place | None = None,
     *,
+    mask: Place | None = None,
     truth: Place | None = None,
     hint: Place | Sequence[Place] | None = None,
     model: Place | None = None,
@@ -78,7 +79,7 @@ def preview(
         segmentation = _scans_alone(case) if is_bare else find_tumour(case, Stopwatch(), options)
         review = as_review(segmentation, load_label(labelled, case, labels) if labelled else None)
     if is_bare:
-        review = replace(review, headline="not outlined yet", probability=None)
+        review = replace(review, headline="not outlined yet", probability=None, is_bare=True)
     with whole_file(path) as staged:
         if is_picture(path):
             write_preview(staged, review)

@@ -2,38 +2,61 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from math import ceil, sqrt
 from pathlib import Path
+from typing import cast
 
+import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from nasoseg.atomic import whole_file
-from nasoseg.grid import Volume
+from nasoseg.case import Colour
+from nasoseg.grid import Array, Volume
 from nasoseg.outputs.pages.drawing import draw_outline, draw_sides, draw_slice, draw_text, grey_window, radiological
+from nasoseg.outputs.pages.review import structure_layers
 from nasoseg.text import numbered
 
 TILE_PX = 192
-_MAX_COLUMNS = 10
+_LINE_PX, _MAX_COLUMNS = 17, 10
 _MAX_NAME_LENGTH = 26
 
 
-def draw_tile(name: str, image: Volume, label: Volume) -> Image.Image:
-    """The axial slice where `label`, which lies on `image`'s grid, is largest; the middle slice if it is empty."""
-    view, outline = radiological(image), radiological(label).voxels
-    areas = outline.sum(axis=(1, 2))
-    index = int(areas.argmax()) if areas.any() else len(areas) // 2
+def draw_tile(
+    name: str, image: Volume, label: Volume, others: Mapping[str, Volume | None] | None = None
+) -> Image.Image:
+    """The axial slice that best shows `label`, and `others` with it if any does; the middle slice if all are empty.
+
+    All lie on `image`'s grid. A further structure is None if it was never drawn.
+    """
+    others, view, outline = others or {}, radiological(image), radiological(label).voxels
+    layers = structure_layers(others)
+    further = {key: radiological(mask).voxels for key, mask in others.items() if mask}
+    areas = np.count_nonzero(outline, axis=(1, 2))
+    further_areas = {key: np.count_nonzero(mask, axis=(1, 2)) for key, mask in further.items()}
+    beside = sum(further_areas.values(), 0 * areas)
+    merit = next((one for one in (areas * beside, areas, beside) if one.any()), None)
+    index = len(areas) // 2 if merit is None else int(merit.argmax())
     picture = draw_slice(view, index, grey_window(view.voxels[index]), TILE_PX)
+    for key, mask in further.items():
+        draw_outline(picture, mask[index], layers[key].colour)
     draw_outline(picture, outline[index])
     tile = Image.new("RGB", (TILE_PX, TILE_PX))
     tile.paste(picture, ((TILE_PX - picture.width) // 2, (TILE_PX - picture.height) // 2))
     draw_sides(tile)
     # Names in a cohort mostly differ at their ends.
     draw_text(tile, (3, 1), name if len(name) <= _MAX_NAME_LENGTH else f"...{name[3 - _MAX_NAME_LENGTH :]}")
-    volume = f"{areas.sum() * label.grid.voxel_ml:.1f} ml" if areas.any() else "no lesion"
-    draw_text(tile, (3, TILE_PX - 1), volume, anchor="ld")
+
+    def size(by_slice: Array, nothing: str) -> str:
+        return f"{by_slice.sum() * label.grid.voxel_ml:.1f} ml" if by_slice.any() else nothing
+
+    draw_text(tile, (3, TILE_PX - 1), size(areas, "no lesion"), anchor="ld")
+    for line, (key, layer) in enumerate(layers.items()):
+        text = f"{key} {size(further_areas[key], 'empty') if key in further else 'not drawn'}"
+        tint = cast(Colour, tuple((value + 255) // 2 for value in layer.colour))
+        draw_text(tile, (TILE_PX - 3, TILE_PX - 1 - _LINE_PX * line), text, anchor="rd", colour=tint)
     return tile
 
 

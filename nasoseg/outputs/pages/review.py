@@ -1,15 +1,17 @@
 """What a clinician is shown of one case, in the picture and in the viewer alike."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
-from nasoseg.case import Colour, SequenceName
+from nasoseg.case import NODES, PRIMARY, Colour, SequenceName
 from nasoseg.geometry.boxes import bounding_box, box_limits, box_on
-from nasoseg.geometry.masks import boxes_of
+from nasoseg.geometry.masks import boxes_of, connected_regions
 from nasoseg.grid import Array, Box, Grid, Volume
+from nasoseg.inference.segmentation import Segmentation
 from nasoseg.outputs.pages.drawing import OUTLINE_COLOUR, radiological
 
 
@@ -33,6 +35,15 @@ PROBABILITY = Layer("probability", "Probability", (255, 110, 230))
 FOUND_BOX = Layer("found-box", "Localiser's box", (190, 160, 255))
 GROWN_BOX = Layer("grown-box", "Grown box", (70, 190, 255))
 HINT = Layer("hint", "Hint", (0, 255, 255))
+UNEDITED = Layer("unedited", "Before editing", (175, 175, 150))
+_STRUCTURE_COLOURS: tuple[Colour, ...] = ((50, 110, 255), (255, 140, 0), (190, 60, 255), (170, 255, 0))
+
+
+def structure_layers(names: Iterable[str]) -> dict[str, Layer]:
+    """For the structures beside the primary. The nodes always have the first colour."""
+    ordered = enumerate(sorted(names, key=lambda name: name != NODES))
+    colours = _STRUCTURE_COLOURS
+    return {name: Layer(f"structure-{number}", name, colours[number % len(colours)]) for number, name in ordered}
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,8 @@ class ShownRegion:
 class Review:
     """`images` holds the reference first, and the other sequences in its coordinates. All else lies on its grid.
 
-    `regions` is 1 in the contour, and 2 or more in the dropped components. `probability` is None if no model has run.
+    `regions` is 1 in the contour, and 2 or more in the dropped components. `others` are the further structures, and
+    `unedited` is what nasoseg drew where the user has changed it. It `is_bare` if nothing was outlined or tried.
     """
 
     title: str
@@ -83,6 +95,10 @@ class Review:
     flags: Sequence[Note] = ()
     is_demonstration: bool = False
     hints: Sequence[Box] = ()
+    others: Mapping[str, Volume] = field(default_factory=dict)
+    primary: str = PRIMARY
+    unedited: Volume | None = None
+    is_bare: bool = False
 
     @property
     def grid(self) -> Grid:
@@ -98,9 +114,18 @@ class Review:
         return next((region for region in self._regions if region.rank == 1), None)
 
     @property
+    def contour_layer(self) -> Layer:
+        return replace(CONTOUR, name=self.primary) if self.others else CONTOUR
+
+    @cached_property
+    def parts(self) -> dict[Layer, list[ShownRegion]]:
+        """Of each further structure, the largest first."""
+        layers = structure_layers(self.others).items()
+        return {layer: _largest_first(_regions_in(self.others[name], connected=True)) for name, layer in layers}
+
+    @property
     def dropped(self) -> list[ShownRegion]:
-        """The largest first."""
-        return sorted((region for region in self._regions if region.rank > 1), key=lambda region: -region.volume_ml)
+        return _largest_first(region for region in self._regions if region.rank > 1)
 
     @cached_property
     def true_region(self) -> ShownRegion | None:
@@ -110,7 +135,7 @@ class Review:
     @property
     def focus(self) -> Array:
         """The voxel to look at first."""
-        if region := self.contour or self.true_region:
+        for region in filter(None, (self.contour, self.true_region, *chain(*self.parts.values()))):
             return region.focus
         box = self.hints[0] if self.hints else self.box
         return np.sum(box_limits(box), axis=0) // 2 if box else np.array(self.grid.shape) // 2
@@ -121,6 +146,11 @@ class Review:
 
     def radiological(self) -> "Review":
         """The same, with its axes turned to point to the patient's head, back and left."""
+        return self._radiological
+
+    @cached_property
+    def _radiological(self) -> "Review":
+        """Kept, so that the picture and the viewer search the masks only once."""
         regions = radiological(self.regions)
         return replace(
             self,
@@ -131,7 +161,38 @@ class Review:
             box=self.box and box_on(self.box, self.grid, regions.grid),
             hints=[box_on(hint, self.grid, regions.grid) for hint in self.hints],
             truth=self.truth and radiological(self.truth),
+            others={name: radiological(mask) for name, mask in self.others.items()},
+            unedited=self.unedited and radiological(self.unedited),
         )
+
+
+def as_review(found: Segmentation, truth: Volume | None = None) -> Review:
+    outline, structures = found.outline, found.structures
+    remarks = [f"confidence {outline.kept.confidence:.2f}"] if outline.kept else []
+    volumes_ml = {name: structure.volume_ml for name, structure in structures.items()}
+    return Review(
+        title=found.case.name,
+        headline=headline_of(volumes_ml, *remarks, *["semi-automatic"] * found.is_semi_automatic),
+        images={found.case.reference: found.case.image} | found.aligned.volumes,
+        regions=outline.regions,
+        probability=outline.probability,
+        found_box=outline.found_box,
+        # The guide grows no box: it only looks through one.
+        box=None if outline.lesions and all(lesion.is_guided for lesion in outline.lesions) else outline.box,
+        hints=[lesion.hint for lesion in outline.lesions],
+        truth=truth,
+        flags=[Note(flag.code, flag.message) for flag in found.flags],
+        is_demonstration=found.is_demonstration,
+        others={name: structure.volume for name, structure in structures.items() if name != found.primary},
+        primary=found.primary,
+    )
+
+
+def headline_of(volumes_ml: Mapping[str, float], *remarks: str, nothing: str = "nothing found") -> str:
+    """The remarks are on the primary, which comes first, and needs no name if it is alone."""
+    sizes = [volume_text(volume_ml) if volume_ml else nothing for volume_ml in volumes_ml.values()]
+    first, *others = map(" ".join, zip(volumes_ml, sizes, strict=True)) if len(sizes) > 1 else sizes
+    return "; ".join([", ".join([first, *remarks]), *others])
 
 
 def volume_text(volume_ml: float) -> str:
@@ -139,10 +200,17 @@ def volume_text(volume_ml: float) -> str:
     return "under 0.1 ml" if 0 < volume_ml < 0.1 else f"{volume_ml:.1f} ml"
 
 
-def _regions_in(labels: Volume) -> list[ShownRegion]:
+def _largest_first(regions: Iterable[ShownRegion]) -> list[ShownRegion]:
+    return sorted(regions, key=lambda region: -region.volume_ml)
+
+
+def _regions_in(labels: Volume, *, connected: bool = False) -> list[ShownRegion]:
+    """One for each value, or for each `connected` part."""
     if not (occupied := bounding_box(labels.voxels)):
         return []
     corner, voxels, regions = box_limits(occupied)[0], labels.voxels[occupied].astype(np.int32), []
+    if connected:
+        voxels = connected_regions(voxels)[0]
     for rank, box in boxes_of(voxels).items():
         indices = np.argwhere(voxels[box] == rank) + box_limits(box)[0] + corner
         # The centroid itself lies outside a horseshoe.

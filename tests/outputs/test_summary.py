@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from nasoseg import DISCLAIMER, atomic
-from nasoseg.batch.summary import check_summary_replaceable, write_summary
 from nasoseg.errors import UserError
 from nasoseg.inference.segmentation import Flag
 from nasoseg.outputs.pages.picture import write_preview
 from nasoseg.outputs.result import Result, SeriesUsed, write_result
+from nasoseg.outputs.summary import check_summary_replaceable, write_summary
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.reviews import AWKWARD_NAMES, lesion_on_the_left
 
