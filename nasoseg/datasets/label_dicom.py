@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nasoseg.datasets.labelled import Images, LabelFiles, NoLabel, choose_name, nearness
+from nasoseg.datasets.labelled import Images, LabelChoice, LabelFiles, nearness
+from nasoseg.datasets.structure_names import NoLabel, Wanted
 from nasoseg.errors import LeftOut, Place, UserError
 from nasoseg.grid import Volume
 from nasoseg.io.dicom.folder import DicomFolder, discover
@@ -12,6 +13,7 @@ from nasoseg.io.dicom.registration import routes_between
 from nasoseg.io.dicom.roi_masks import count_referenced, place_roi, stack_of
 from nasoseg.io.dicom.rois import Roi, list_rois
 from nasoseg.io.dicom.stack import ImageStack
+from nasoseg.text import grouped
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class DrawnRoi:
 
 def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) -> DrawnRoi | None:
     """The ROIs called `names`, joined; with no name, the primary tumour. None if there is no RTSTRUCT or SEG."""
-    first, *others = (_read_one(files, images, name) for name in names or [""])
+    wanted = LabelChoice(roi=tuple(names)).wanted(images.aliases)
+    first, *others = [drawn for one in wanted for drawn in read_rois(files, images, one)] or [None]
     for other in others:
         assert first and other, "all are looked for in the same files"
         if not other.mask.grid.coincides_with(first.mask.grid):
@@ -35,25 +38,39 @@ def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) ->
     return first
 
 
-def _read_one(files: LabelFiles, images: Images, name: str) -> DrawnRoi | None:
+def read_rois(files: LabelFiles, images: Images, wanted: Wanted) -> list[DrawnRoi]:
+    """The structure on each series that a part of it was drawn on. Empty if there is no RTSTRUCT or SEG."""
     own = [image for image in images.best_first if isinstance(image, ImageStack)]
-    roi = choose_roi(list_rois(files.named, with_empty=True), name, files.named) if files.named else None
+    chosen = choose_rois(list_rois(files.named, with_empty=True), wanted, files.named) if files.named else []
     # A listed file's folder may hold the whole cohort, too much to look through for every case.
-    if roi and any(count_referenced(roi.images, stack) for stack in own):
-        return _filled(roi, stack_of(roi, own), None)
+    if chosen and all(any(count_referenced(roi.images, stack) for stack in own) for roi in chosen):
+        return _joined(chosen, own, None)
     folder = discover(files.folder)
     own_series = {stack.series_uid for stack in own}
     stacks = own + [stack for stack in folder.stacks if stack.series_uid not in own_series]
-    if roi is None:
+    if not chosen:
         paths = [*folder.structure_sets, *folder.segmentations]
         if not paths:
             if folder.problems:  # the damaged file may well be the label
                 raise folder.problems[0]
-            return None
+            return []
         rois = [roi for path in paths for roi in list_rois(path, with_empty=True)]
         rois = _of_this_study(rois, own, stacks, folder, files.folder)
-        roi = choose_roi(rois, name, paths[0] if len(paths) == 1 else files.folder)
-    return _filled(roi, stack_of(roi, stacks), folder.registrations)
+        chosen = choose_rois(rois, wanted, paths[0] if len(paths) == 1 else files.folder)
+    return _joined(chosen, stacks, folder.registrations)
+
+
+def _joined(
+    rois: Sequence[Roi], stacks: Sequence[ImageStack], registrations: tuple[Path, ...] | None
+) -> list[DrawnRoi]:
+    joined: dict[tuple[Path, ImageStack], DrawnRoi] = {}
+    for roi in rois:
+        drawn = _filled(roi, stack_of(roi, stacks), registrations)
+        if earlier := joined.get((drawn.path, drawn.stack)):
+            mask = Volume(earlier.mask.voxels | drawn.mask.voxels, drawn.mask.grid)
+            drawn = replace(drawn, mask=mask, name=f"{earlier.name} + {drawn.name}")
+        joined[drawn.path, drawn.stack] = drawn
+    return list(joined.values())
 
 
 def _filled(roi: Roi, stack: ImageStack, registrations: tuple[Path, ...] | None) -> DrawnRoi:
@@ -106,6 +123,10 @@ def _of_this_study(
 
 def choose_roi(rois: Sequence[Roi], name: str | None, where: Place, *, allow_unreviewed: bool = False) -> Roi:
     """The ROI called `name`, or else the primary tumour by its usual names, ignoring case and separators."""
+    return choose_rois(rois, Wanted(roi=name or ""), where, allow_unreviewed=allow_unreviewed)[0]
+
+
+def choose_rois(rois: Sequence[Roi], wanted: Wanted, where: Place, *, allow_unreviewed: bool = False) -> list[Roi]:
     usable = [roi for roi in rois if allow_unreviewed or not roi.is_unreviewed]
     if not usable:
         if rois:
@@ -113,11 +134,13 @@ def choose_roi(rois: Sequence[Roi], name: str | None, where: Place, *, allow_unr
         raise NoLabel(where, "holds no ROI with a closed contour; export the structure set again.")
     drawn = [roi for roi in usable if roi.contours or roi.fault]
     names = [roi.name for roi in drawn], [roi.name for roi in usable if roi not in drawn]
-    chosen = choose_name(*names, name, where, "reviewed ROI")
-    fitting = [roi for roi in drawn if roi.name == chosen]
-    if len(fitting) > 1:
-        files = ", ".join(dict.fromkeys(roi.path.name for roi in fitting))
-        raise UserError(where, f"{len(fitting)} ROIs are called {chosen} (in {files}); keep only one.")
-    if not (fitting or name) and any(roi.contours and roi not in usable for roi in rois):
-        raise UserError(where, f"{chosen} is empty beside nasoseg's unreviewed contours; have those reviewed.")
-    return next(roi for roi in (*fitting, *usable) if roi.name == chosen)
+    chosen = wanted.choose(*names, where, "reviewed ROI")
+    fitting = [roi for roi in drawn if roi.name in chosen]
+    for alike in grouped(fitting, lambda roi: roi.name):
+        if len(alike) > 1:
+            files = ", ".join(dict.fromkeys(roi.path.name for roi in alike))
+            raise UserError(where, f"{len(alike)} ROIs are called {alike[0].name} (in {files}); keep only one.")
+    unreviewed = [roi for roi in rois if roi.contours and roi not in usable]
+    if not (fitting or wanted.roi) and any(not wanted.joins or wanted.rank(roi.name) for roi in unreviewed):
+        raise UserError(where, f"{chosen[0]} is empty beside nasoseg's unreviewed contours; have those reviewed.")
+    return fitting or [next(roi for roi in usable if roi.name == chosen[0])]

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
-from nasoseg.datasets.labelled import Images, LabelFiles, choose_name, is_other_structure, is_same_name
+from nasoseg.case import NODES, PRIMARY
+from nasoseg.datasets.labelled import Images, LabelFiles
+from nasoseg.datasets.structure_names import Aliases, Wanted, is_other_structure, structure_of
 from nasoseg.discovery.names import is_label_name, plain, sequence_in, words
 from nasoseg.discovery.sources import Source, grid_of, where_is
 from nasoseg.errors import Place, UserError
@@ -32,25 +34,40 @@ _SCALED_WITHIN = 0.4
 _SPLINE_OVERSHOOT = 0.35
 
 
-def choose_nifti(files: LabelFiles, images: Images, roi: str | None) -> Path | None:
-    """None if the label is, or may yet be found as, an RTSTRUCT or a SEG."""
-    candidates = [path for path in files.niftis if roi and (is_called(path, roi) or holds_segment(path, roi))]
-    if not candidates:
-        candidates = [
-            path
-            for path in files.niftis
-            if is_label_name(path.name) and not is_other_structure(path.name) and not is_overlay(path)
-            # Where a ROI is asked for by name, only a label with no name of its own can stand in.
-            if not roi or not re.search("gtv", path.name, re.I)
-        ]
-        candidates = [path for path in candidates if not may_be_overlay(path)] or candidates
-        candidates = [path for path in candidates if _PRIMARY.search(plain(path.name))] or candidates
+def choose_niftis(files: LabelFiles, images: Images, wanted: Wanted, *, by_value: bool) -> list[Path]:
+    """Empty if the label is, or may yet be found as, an RTSTRUCT or a SEG. Only nodes and their like take several."""
+    candidates = [path for path in files.niftis if is_named_for(path, wanted) or holds_segment(path, wanted)]
+    if not (wanted.roi or wanted.joins):
+        # The usual names are weighed against the other labels below. The site's own settle it.
+        candidates = [path for path in candidates if wanted.is_in(nifti_stem(path), as_alias=True)]
+    are_parts = bool(candidates) and wanted.joins
+    if not candidates and (by_value or not (wanted.joins or wanted.structure != PRIMARY)):
+        candidates = _unnamed_labels(files, wanted)
     on_reference = [path for path in candidates if _named_image(path, images) == images.reference]
     candidates = on_reference if on_reference or files.is_public else candidates
-    if len(candidates) > 1:
+    if len(candidates) > 1 and not are_parts:
         names = ", ".join(str(path.relative_to(files.folder)) for path in candidates)
         raise UserError(files.folder, f"holds several labels ({names}); keep one, or name it with `roi`.")
-    return next(iter(candidates), None)
+    return candidates
+
+
+def _unnamed_labels(files: LabelFiles, wanted: Wanted) -> list[Path]:
+    others = [Wanted(name, "", wanted.aliases) for name in {NODES, *wanted.aliases} - {PRIMARY}]
+    candidates = [
+        path
+        for path in files.niftis
+        if is_label_name(path.name) and not is_other_structure(path.name) and not is_overlay(path)
+        if not any(other.is_in(nifti_stem(path)) for other in others)
+        # Where a ROI is asked for by name, only a label with no name of its own can stand in.
+        if not (wanted.roi and re.search("gtv", path.name, re.I))
+        if wanted.structure == PRIMARY or not _PRIMARY.search(plain(path.name))
+    ]
+    candidates = [path for path in candidates if not may_be_overlay(path)] or candidates
+    return [path for path in candidates if _PRIMARY.search(plain(path.name))] or candidates
+
+
+def is_named_for(path: Path, wanted: Wanted) -> bool:
+    return bool(wanted.roi and not wanted.joins and _is_called(path, wanted.roi)) or wanted.is_in(nifti_stem(path))
 
 
 def may_be_overlay(path: Path) -> bool:
@@ -63,9 +80,9 @@ def is_overlay(path: Path) -> bool:
     return bool(match and any(path.with_name(match[1] + end).exists() for end in (".json", ".nii", ".nii.gz", ".nrrd")))
 
 
-def holds_segment(path: Path, name: str) -> bool:
+def holds_segment(path: Path, wanted: Wanted) -> bool:
     try:
-        return is_itk_file(path) and any(is_same_name(segment.name, name) for segment in read_header(path).segments)
+        return is_itk_file(path) and any(wanted.rank(segment.name) for segment in read_header(path).segments)
     except UserError:  # said if it is chosen
         return False
 
@@ -149,24 +166,25 @@ def _named_image(path: Path, images: Images) -> Source | None:
     return images.sequences.get(sequence) if sequence else None
 
 
-def is_called(path: Path, roi: str) -> bool:
+def _is_called(path: Path, roi: str) -> bool:
     """Whether some words in a row of the file's name spell `roi`, ignoring case and separators."""
     parts = re.findall(r"[^\W_]+", nifti_stem(path).casefold())
     wanted = "".join(re.findall(r"[^\W_]+", SUFFIX.sub("", roi.casefold())))
     return any("".join(parts[start:stop]) == wanted for stop in range(len(parts) + 1) for start in range(stop))
 
 
-def read_tumour(path: Path, values: Sequence[int], names: Sequence[str] = ()) -> Volume:
+def read_tumour(path: Path, values: Sequence[int], names: Sequence[str] = (), aliases: Aliases | None = None) -> Volume:
     """The segments called `names`, else the voxels that hold one of `values`, else what alone can be the tumour."""
-    return read_tumour_as(path, values, names)[0]
+    return read_structure(path, values, [Wanted(PRIMARY, name, aliases or {}) for name in names or [""]])[0]
 
 
-def read_tumour_as(path: Path, values: Sequence[int], names: Sequence[str]) -> tuple[Volume, str]:
+def read_structure(path: Path, values: Sequence[int], wanted: Sequence[Wanted]) -> tuple[Volume, str]:
     """With the segments or values that were taken; nothing if the file left no choice."""
-    if (names or not values) and (segments := _segments_of(path)):
-        return _read_segments(path, segments, names)
+    if (wanted[0].roi or not values) and (segments := segments_of(path)):
+        return _read_segments(path, segments, wanted)
     label, present = _read_label(path)
-    if not values and len(present) > 1:
+    # In a file of nodes, each may have a number of its own.
+    if not values and len(present) > 1 and not (wanted[0].joins and is_named_for(path, wanted[0])):
         raise _several(path, present)
     tumour = np.zeros(label.grid.shape, bool)
     if box := bounding_box(label.voxels):
@@ -175,17 +193,21 @@ def read_tumour_as(path: Path, values: Sequence[int], names: Sequence[str]) -> t
     return Volume(tumour, label.grid), f"value {_listed(values)}" if values else ""
 
 
-def _segments_of(path: Path) -> tuple[Segment, ...]:
+def segments_of(path: Path) -> tuple[Segment, ...]:
     return read_header(path).segments if is_itk_file(path) else ()
 
 
-def _read_segments(path: Path, segments: Sequence[Segment], names: Sequence[str]) -> tuple[Volume, str]:
+def _read_segments(path: Path, segments: Sequence[Segment], wanted: Sequence[Wanted]) -> tuple[Volume, str]:
     layers = {layer: read_nifti(path, layer) for layer in {segment.layer for segment in segments}}
     drawn = [segment.name for segment in segments if (layers[segment.layer].voxels == segment.value).any()]
     empty = [segment.name for segment in segments if segment.name not in drawn]
-    if not names and len(segments) == 1 and not is_other_structure(segments[0].name):
-        names = [segments[0].name]
-    chosen = [choose_name(drawn, empty, name, path, "segment") for name in names or [""]]
+    only, first = segments[0].name, wanted[0]
+    if is_named_for(path, first) and (first.roi or first.joins) and not holds_segment(path, first):
+        wanted = [Wanted(roi=name) for name in dict.fromkeys(drawn or empty)] if first.joins else [Wanted()]
+    may_be_tumour = structure_of(only, first.aliases) in (PRIMARY, None) and not is_other_structure(only)
+    if wanted[0].structure == PRIMARY and not wanted[0].roi and len(segments) == 1 and may_be_tumour:
+        wanted = [Wanted(roi=only)]
+    chosen = list(dict.fromkeys(name for one in wanted for name in one.choose(drawn, empty, path, "segment")))
     if twice := [name for name in chosen if drawn.count(name) > 1]:
         raise UserError(path, f"has several segments called {twice[0]}; rename all but one.")
     grid = read_header(path).grid
@@ -201,7 +223,7 @@ def values_held(paths: Collection[Path], *, of_segments: bool = True) -> dict[Pa
 
     def values_in(path: Path) -> frozenset[int]:
         try:
-            return _read_label(path)[1] if of_segments or not _segments_of(path) else frozenset()
+            return _read_label(path)[1] if of_segments or not segments_of(path) else frozenset()
         except UserError:
             return frozenset()
 
@@ -209,7 +231,7 @@ def values_held(paths: Collection[Path], *, of_segments: bool = True) -> dict[Pa
         return dict(zip(paths, pool.map(values_in, paths), strict=True))
 
 
-def check_values(paths: Collection[Path], values: Sequence[int], where: Place) -> None:
+def check_values(paths: Collection[Path], values: Sequence[int], where: Place, *, is_further: bool = False) -> None:
     """Refuse what no label shows on its own: a case that holds only a 2 may hold only a node."""
     held = values_held(paths, of_segments=bool(values))  # segments go by name, and each file numbers its own
     present = frozenset().union(*held.values())
@@ -219,9 +241,9 @@ def check_values(paths: Collection[Path], values: Sequence[int], where: Place) -
         return
     if present and (unheld := set(values) - present):
         problem = f"no label holds the value {_listed(unheld)}, only {_listed(present)}"
-        raise UserError(where, f"{problem}; choose among these with `label`.")
+        raise UserError(where, f"{problem}; choose among these with `label` or `structure`.")
     binary = [path for path, own in held.items() if 255 in own]
-    if binary and 255 not in values and all(held[path] == {255} for path in binary):
+    if binary and not is_further and 255 not in values and all(held[path] == {255} for path in binary):
         raise UserError(shown(binary[0]), "marks its tumour with 255 and would count as empty; add `label` 255.")
 
 
@@ -259,7 +281,8 @@ def _several(where: Place, present: Collection[int]) -> UserError:
     return UserError(
         where,
         f"has several label values ({_listed(present)}); "
-        f"say which is the tumour, such as `label` {min(present)} (repeat the option to join values).",
+        f"say which is the tumour, such as `label` {min(present)} (repeat the option to join values), "
+        "or name each with `structure`, such as GTVp=1 and GTVn=2.",
     )
 
 

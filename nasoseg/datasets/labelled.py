@@ -1,35 +1,37 @@
-"""A labelled case before its pixels are read, and which name among its structures is the one wanted."""
+"""A labelled case before its pixels are read, and which structures are wanted of it."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from nasoseg.case import SequenceName
-from nasoseg.discovery.names import plain, words
+from nasoseg.case import NODES, PRIMARY, SequenceName
+from nasoseg.datasets.structure_names import Aliases, NoLabel, Wanted, is_same_name, structure_of
+from nasoseg.discovery.site import STRUCTURE_NAME, STRUCTURE_NAME_RULE
 from nasoseg.discovery.sources import CaseSource, Source
-from nasoseg.errors import Place, UsageError, UserError
+from nasoseg.errors import UsageError
 from nasoseg.grid import Volume
 from nasoseg.text import as_list
 
-# Best first. A bare "GTV" may include nodes, so it counts only where no ROI is named as the primary.
-_TUMOUR_NAMES = (("gtvp", "gtvnx", "gtvnp", "gtvt", "gtvprimary"), ("gtvpauto",), ("gtv",))
-_MAY_BE_THE_TUMOUR = re.compile(r"gtv(?!l?n(?![xp]))|tumou?r|lesion|primary|npc|肿瘤|原发|病灶")
-_OTHER_STRUCTURE = words(
-    r"gtv ?(?:l?n|nd|nodal)|(?:lymph)?nodes?|ln|[cp]tv[a-z]*|oars?|(?:brain|body|head|skull|foreground)(?:mask)?"
-    r"|brainstem|(?:spinal)?cord|parotids?|chiasm|optic[a-z]*|eyes?|lens|cochlea|mandible|larynx|external|couch",
-    "淋巴|脑干|脊髓|腮腺",
-)
+__all__ = ["Images", "Label", "LabelChoice", "LabelFiles", "LabelledSource", "NoLabel", "structure_choices"]
+
+MAX_STRUCTURES = 8
 
 
 @dataclass(frozen=True)
 class LabelChoice:
-    """`values` are the voxel values that make up the tumour; `roi` names the ROIs, segments or files to join."""
+    """How one structure is found. `values` are its voxel values; `roi` names the ROIs, segments or files to join.
+
+    A case may lack one that `is_further`. The whole cohort may lack one that `is_unasked`.
+    """
 
     values: tuple[int, ...] = ()
     roi: tuple[str, ...] = ()
+    structure: str = PRIMARY
+    is_further: bool = False
+    is_unasked: bool = False
 
     @classmethod
     def of(cls, label: int | Sequence[int] | None = None, roi: str | Sequence[str] | None = None) -> Self:
@@ -38,14 +40,64 @@ class LabelChoice:
             raise UsageError("`roi`", "give the name of a ROI.")
         return cls(tuple(sorted(set(as_list(label)))), names)
 
+    def wanted(self, aliases: Aliases) -> list[Wanted]:
+        return [Wanted(self.structure, name, aliases) for name in self.roi or [""]]
+
+
+def structure_choices(
+    label: int | Sequence[int] | None = None,
+    roi: str | Sequence[str] | None = None,
+    structure: str | Sequence[str] | None = None,
+    aliases: Aliases | None = None,
+) -> tuple[LabelChoice, ...]:
+    """From the keywords of those names, the primary first. With no `structure`, the nodes are looked for as well."""
+    first, named = LabelChoice.of(label, roi), _named_structures(as_list(structure))
+    are_nodes = [structure_of(name, aliases or {}) == NODES for name in first.roi]
+    if are_nodes and all(are_nodes):
+        first = replace(first, structure=NODES)
+    if not named:
+        return (first,) if any(are_nodes) else (first, LabelChoice((), (), NODES, is_further=True, is_unasked=True))
+    if first != LabelChoice():
+        if any(choice.structure == first.structure for choice in named):
+            raise UsageError("`structure`", f"names {first.structure}, as `label` or `roi` does; keep one of them.")
+        named.insert(0, first)
+    if len(named) > MAX_STRUCTURES:
+        raise UsageError("`structure`", f"names {len(named)} structures, past the limit of {MAX_STRUCTURES}.")
+    parts = [(choice.values, choice.roi) for choice in named if choice.values or choice.roi]
+    if len(set(parts)) < len(parts):
+        raise UsageError("`structure`", "gives two structures the same value or ROI; give each its own.")
+    named.sort(key=lambda choice: choice.structure != PRIMARY)
+    return tuple(replace(choice, is_further=bool(place)) for place, choice in enumerate(named))
+
+
+def _named_structures(texts: Sequence[str]) -> list[LabelChoice]:
+    """Each text is NAME, NAME=VALUE or NAME=ROI. A name that comes twice joins the two."""
+    found: dict[str, tuple[list[int], list[str]]] = {}
+    for text in texts:
+        name, equals, part = (one.strip() for one in text.replace("\N{FULLWIDTH EQUALS SIGN}", "=").partition("="))
+        if not STRUCTURE_NAME.fullmatch(name) or (equals and not part):
+            example = f"such as GTVn=2 or GTVn=GTVnd, where NAME has {STRUCTURE_NAME_RULE}"
+            raise UsageError("`structure`", f"{text!r} is not NAME=VALUE or NAME=ROI, {example}.")
+        name = next((known for known in (PRIMARY, NODES, *found) if is_same_name(known, name)), name)
+        values, rois = found.setdefault(name, ([], []))
+        if not re.fullmatch(r"-?\d{1,9}(?: ?[,+] ?\d{1,9})*", part):
+            rois += [part] if part else []
+            continue
+        values += map(int, re.split("[,+]", part))
+        if min(values) < 1:
+            raise UsageError("`structure`", f"{text!r} names no structure's value; 0 is the background.")
+    return [replace(LabelChoice.of(values, rois), structure=name) for name, (values, rois) in found.items()]
+
 
 @dataclass(frozen=True)
 class Label:
-    """The tumour, and what it was read from: each file with the names of its ROIs or its values, if it has any."""
+    """A structure, and what it was read from: each file with the names of its ROIs or its values, if it has any."""
 
     mask: Volume
     origins: tuple[tuple[Path, str], ...]
     lacks: tuple[str, ...] = ()  # those of `LabelChoice.roi` that this case does not have
+    notes: tuple[str, ...] = ()
+    image: Source | None = None  # that it was drawn on, unless its parts were drawn on several
 
 
 @dataclass(frozen=True)
@@ -76,10 +128,12 @@ class Images:
     reference: Source
     sequences: Mapping[SequenceName, Source] = field(default_factory=dict)
     others: tuple[Source, ...] = ()
+    aliases: Aliases = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: CaseSource) -> "Images":
-        return cls(source.sequences[source.reference], source.sequences, tuple(one.source for one in source.verdicts))
+        others = tuple(one.source for one in source.verdicts)
+        return cls(source.sequences[source.reference], source.sequences, others, source.site.aliases)
 
     @property
     def best_first(self) -> list[Source]:
@@ -94,43 +148,3 @@ def nearness(file: Path, image: Source) -> int:
     """How many folders deep a file and an image lie together."""
     image_file = image if isinstance(image, Path) else image.planes[0].path
     return len(set(file.parents) & set(image_file.parents))
-
-
-class NoLabel(UserError):
-    """Nothing is damaged or unclear: the label that is asked for is not there."""
-
-
-def choose_name(drawn: Sequence[str], empty: Sequence[str], wanted: str | None, where: Place, kind: str) -> str:
-    """The name that fits `wanted`, or else the primary tumour's usual names, ignoring case and separators.
-
-    An empty structure says that there is no lesion, unless it may be a template's and the tumour has another name.
-    """
-    if wanted:
-        exact = [name for name in (*drawn, *empty) if name == wanted]
-        tiers = [exact, *([name for name in names if _key(name) == _key(wanted)] for names in (drawn, empty))]
-    else:
-        tiers = [[name for name in names if _key(name) in keys] for names in (drawn, empty) for keys in _TUMOUR_NAMES]
-    fitting = list(dict.fromkeys(next(filter(None, tiers), [])))
-    what = f"the name {wanted}" if wanted else "the primary tumour"
-    if not fitting:
-        names = ", ".join(dict.fromkeys((*drawn, *empty)))
-        raise NoLabel(where, f"no {kind} fits {what} (there are {names}); choose one with `roi`.")
-    if fitting[0] in drawn:
-        if len(fitting) > 1:
-            raise UserError(where, f"several ROIs fit {what} ({', '.join(fitting)}); choose one with `roi`.")
-    elif not wanted and (rivals := [name for name in drawn if _MAY_BE_THE_TUMOUR.search(_key(name))]):
-        raise UserError(where, f"{fitting[0]} is empty but {rivals[0]} is drawn; choose the tumour with `roi`.")
-    return fitting[0]
-
-
-def is_other_structure(name: str) -> bool:
-    """Such as a node, an organ or a target with a margin."""
-    return bool(_OTHER_STRUCTURE.search(plain(name)))
-
-
-def is_same_name(one: str, other: str) -> bool:
-    return _key(one) == _key(other)
-
-
-def _key(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))

@@ -1,39 +1,40 @@
-"""A case's label, from whatever it was drawn on to the reference scan."""
+"""A case's labels, from whatever they were drawn on to the reference scan."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
-from itertools import product
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
 
-from nasoseg.case import Case
+from nasoseg.case import PRIMARY, Case
 from nasoseg.datasets.label_files import (
     check_values,
-    choose_nifti,
+    choose_niftis,
     find_image_under,
     holds_segment,
-    is_called,
+    is_named_for,
     is_overlay,
     may_be_overlay,
     on_its_series,
-    read_tumour_as,
+    read_structure,
+    segments_of,
 )
-from nasoseg.datasets.labelled import Images, Label, LabelChoice, LabelFiles, LabelledSource, NoLabel
+from nasoseg.datasets.labelled import Images, Label, LabelChoice, LabelFiles, LabelledSource
+from nasoseg.datasets.structure_names import NoLabel, Wanted
 from nasoseg.discovery.names import plain, words
 from nasoseg.discovery.sources import RefusedCase, Source, check_one_patient, grid_of, read_source, where_is
 from nasoseg.errors import LeftOut, Place, UserError
 from nasoseg.geometry.orientation import lies_within
 from nasoseg.geometry.resample import moved, resample_mask
-from nasoseg.grid import Grid, Volume
+from nasoseg.grid import Volume
 from nasoseg.io.dicom.stack import ImageStack, may_be_dicom
 from nasoseg.io.files import files_under, reworded, shown
 from nasoseg.io.nifti import is_nifti, read_nifti
 
-_MOST_OUTSIDE = 0.5
+_MOST_OUTSIDE, _MOST_NODES_OUTSIDE = 0.5, 0.95
 
 _CT = words("p?ct|plan(?:ning)?ct")
 _OTHER_FORMAT = re.compile(
@@ -44,7 +45,7 @@ _OTHER_FORMAT = re.compile(
 def check_label_values(cohort: Sequence[LabelledSource | RefusedCase], choice: LabelChoice, where: Place) -> None:
     """Call this before `load_label`, which sees one case only: it raises if `choice` does not suit the whole cohort."""
     cases = [(case.label, Images.of(case.source)) for case in cohort if isinstance(case, LabelledSource)]
-    check_values(nifti_labels(cases, choice), choice.values, where)
+    check_values(nifti_labels(cases, choice), choice.values, where, is_further=choice.is_further)
 
 
 def check_names_exist(lacked: Sequence[Sequence[str]], where: Place) -> None:
@@ -62,30 +63,73 @@ def load_label(labelled: LabelledSource, case: Case, choice: LabelChoice) -> Vol
 
 def label_on_reference(labelled: LabelledSource, case: Case, choice: LabelChoice) -> Label:
     """As `load_label`, for a case of a cohort: the caller has `check_names_exist` to do."""
+    return structures_on_reference(labelled, case, [choice])[choice.structure]
+
+
+def structures_on_reference(labelled: LabelledSource, case: Case, choices: Sequence[LabelChoice]) -> dict[str, Label]:
+    """As `find_structures`, on the reference scan's grid."""
     loaded = {labelled.source.sequences[name]: scan.volume for name, scan in case.scans.items()}
-    placed = find_label(
-        labelled.label, Images.of(labelled.source), choice, lambda image: loaded.get(image) or read_source(image)
-    )
-    mask = resample_mask(placed.mask, case.image.grid)
-    if placed.mask.voxels.any() and not mask.voxels.any():
-        where = case.scans[case.reference].where
-        raise UserError(where, "its label is too small to cover one voxel; check the label, or remove the case.")
-    return replace(placed, mask=mask)
+    images, read = Images.of(labelled.source), cache(lambda image: loaded.get(image) or read_source(image))
+
+    def on_reference(choice: LabelChoice) -> Label:
+        placed = find_label(labelled.label, images, choice, read)
+        mask = resample_mask(placed.mask, case.image.grid)
+        if placed.mask.voxels.any() and not mask.voxels.any():
+            where = case.scans[case.reference].where
+            raise UserError(where, "its label is too small to cover one voxel; check the label, or remove the case.")
+        return replace(placed, mask=mask)
+
+    return _each_drawn(choices, on_reference)
+
+
+def find_structures(
+    files: LabelFiles, images: Images, choices: Sequence[LabelChoice], read: Callable[[Source], Volume] = read_source
+) -> dict[str, Label]:
+    """As `find_label`, for each structure that was drawn, if only as empty. The first must have been."""
+    read = cache(read)
+    return _each_drawn(choices, lambda choice: find_label(files, images, choice, read))
+
+
+def _each_drawn(choices: Sequence[LabelChoice], find: Callable[[LabelChoice], Label]) -> dict[str, Label]:
+    first, *further = choices
+    labels = {first.structure: find(first)}
+    for choice in further:
+        try:
+            labels[choice.structure] = find(choice)
+        except NoLabel:
+            continue
+        except UserError as error:
+            if not choice.is_unasked:
+                raise
+            notes = (*labels[first.structure].notes, f"{choice.structure} is not used, as {error}".rstrip("."))
+            labels[first.structure] = replace(labels[first.structure], notes=notes)
+    return labels
 
 
 def nifti_labels(cases: Sequence[tuple[LabelFiles, Images]], choice: LabelChoice) -> list[Path]:
     """The files to which `choice.values` apply."""
-    paths = []
-    for (files, images), name in product(cases, choice.roi or [""]):
-        with suppress(UserError):  # placing that case's label says it
-            paths.append(None if files.is_public else _nifti_label(files, images, name))
-    return [path for path in dict.fromkeys(paths) if path]
+    paths: list[Path] = []
+    for files, images in cases:
+        for wanted in [] if files.is_public else choice.wanted(images.aliases):
+            with suppress(UserError):  # placing that case's label says it
+                found = _nifti_labels(files, images, choice, wanted)
+                paths += [path for path in found if not _is_taken_whole(path, choice, wanted)]
+    return list(dict.fromkeys(paths))
 
 
-def _nifti_label(files: LabelFiles, images: Images, name: str) -> Path | None:
-    if files.named:
-        return files.named if is_nifti(files.named) else None
-    return choose_nifti(files, images, None if files.is_public else name)
+def _nifti_labels(files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted) -> list[Path]:
+    if files.is_public:
+        return choose_niftis(files, images, Wanted(), by_value=False)
+    if not files.named:
+        return choose_niftis(files, images, wanted, by_value=bool(choice.values))
+    # A mask with neither values nor segments to go by is the first structure, and no other.
+    is_read = is_nifti(files.named) and (not choice.is_further or choice.values or segments_of(files.named))
+    return [files.named] if is_read else []
+
+
+def _is_taken_whole(path: Path, choice: LabelChoice, wanted: Wanted) -> bool:
+    """A file of nodes holds nothing else, whichever values they have in the cohort's other labels."""
+    return wanted.joins and is_named_for(path, wanted) and not (wanted.roi and choice.values)
 
 
 def place_label(
@@ -104,56 +148,66 @@ def find_label(
     files: LabelFiles, images: Images, choice: LabelChoice, read: Callable[[Source], Volume] = read_source
 ) -> Label:
     """As `place_label`, for a case of a cohort: of several names it may lack all but one."""
-    parts, missing = [], {}
+    parts: list[Label] = []
+    missing = {}
     with reworded(leave_out=files.is_public):
-        for name in choice.roi or [""]:
+        for wanted in choice.wanted(images.aliases):
             try:
-                parts.append(_part(files, images, choice.values, name, read))
+                parts += _parts(files, images, choice, wanted, read)
             except NoLabel as error:
-                missing[name] = error
+                missing[wanted.roi] = error
         if not parts:
             raise next(iter(missing.values()))
     masks = [part.mask for part in parts]
     if not all(mask.grid.coincides_with(masks[0].grid) for mask in masks):
         masks = [resample_mask(mask, grid_of(images.reference)) for mask in masks]
     joined = Volume(reduce(np.logical_or, (mask.voxels for mask in masks)), masks[0].grid)
-    return Label(joined, tuple(dict.fromkeys(part.origins[0] for part in parts)), tuple(missing))
+    image = parts[0].image if all(part.image == parts[0].image for part in parts) else None
+    return Label(joined, tuple(dict.fromkeys(part.origins[0] for part in parts)), tuple(missing), image=image)
 
 
-def _part(
-    files: LabelFiles, images: Images, values: Sequence[int], name: str, read: Callable[[Source], Volume]
-) -> Label:
-    path = _nifti_label(files, images, name)
+def _parts(
+    files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted, read: Callable[[Source], Volume]
+) -> list[Label]:
+    def placed(mask: Volume, image: Source, path: Path, taken: str, registrations: Sequence[Path] | None) -> Label:
+        if image != images.reference:
+            mask = _carried(mask, image, images.reference, registrations, files, read)
+        # Nodes may well reach below the scan.
+        _check_overlap(mask, path, images.reference, _MOST_NODES_OUTSIDE if wanted.joins else _MOST_OUTSIDE)
+        return Label(mask, ((path, taken),), image=image)
+
+    def from_file(path: Path) -> Label:
+        mask, taken = read_structure(path, () if _is_taken_whole(path, choice, wanted) else choice.values, [wanted])
+        return placed(*find_image_under(mask, path, images), path, taken, None)
+
+    if files.is_public and choice.structure != PRIMARY:
+        raise NoLabel(files.folder, f"has no {choice.structure}, as this set outlines only the primary tumour.")
+    paths = _nifti_labels(files, images, choice, wanted)
     if files.is_public:
-        return _public_label(path, files, images)
-    names, drawn = [name] if name else [], None
-    if path and name and is_called(path, name) and not holds_segment(path, name):
-        names, is_stand_in = [], False
-    else:
-        is_stand_in = bool(
-            path and not files.named and (not holds_segment(path, name) if name else may_be_overlay(path))
-        )
-    if (files.search_dicom and (is_stand_in or not path)) or (files.named and not path):
-        from nasoseg.datasets.label_dicom import read_dicom_label  # pydicom is slow to import
+        return [_public_label(next(iter(paths), None), files, images)]
+    stand_in = not files.named and all(_is_stand_in(path, wanted) for path in paths)
+    if (files.search_dicom and stand_in) or (files.named and not is_nifti(files.named)):
+        from nasoseg.datasets.label_dicom import read_rois  # pydicom is slow to import
 
-        drawn = read_dicom_label(files, images, names)
-    image: Source
-    if drawn:
-        mask, path, image, taken = drawn.mask, drawn.path, drawn.stack, drawn.name
-    elif path:
-        mask, taken = read_tumour_as(path, values, names)
-        mask, image = find_image_under(mask, path, images)
-    else:
-        raise no_label(files)
-    if image != images.reference:
-        mask = _carried(mask, image, images.reference, drawn.registrations if drawn else None, files, read)
-    _check_overlap(mask, path, grid_of(images.reference), where_is(images.reference))
-    return Label(mask, ((path, taken),))
+        if drawn := read_rois(files, images, wanted):
+            return [placed(one.mask, one.stack, one.path, one.name, one.registrations) for one in drawn]
+    if not paths:
+        raise no_label(files, wanted)
+    return list(map(from_file, paths))
 
 
-def no_label(files: LabelFiles) -> UserError:
+def _is_stand_in(path: Path, wanted: Wanted) -> bool:
+    """Whether an RTSTRUCT or a SEG goes before this file."""
+    return not (is_named_for(path, wanted) or holds_segment(path, wanted)) if wanted.roi else may_be_overlay(path)
+
+
+def no_label(files: LabelFiles, wanted: Wanted | None = None) -> UserError:
     if files.others_are_labelled:
         return LeftOut(files.folder, "no label here is known to be this study's; if it has one, put it by its scans.")
+    if wanted and (wanted.joins or wanted.structure != PRIMARY):
+        name = wanted.roi or wanted.structure
+        problem = f"has no ROI, segment or label file called {name}; add one, or give its value with `structure`."
+        return NoLabel(files.folder, problem)
     way_out = "move the case out of the cohort"
     if unread := [file.name for file in files_under(files.folder) if is_other_format(file)]:
         way_out = f"save {unread[0]} as NIfTI, NRRD or MHA, if it is the label"
@@ -171,15 +225,27 @@ def is_other_format(path: Path) -> bool:
     return bool(_OTHER_FORMAT.search(path.name)) and not is_nifti(path) and not may_be_dicom(path)
 
 
-def label_remarks(label: Label, files: LabelFiles, images: Images) -> str:
-    """What the label was read from and, so that a wrong choice shows, what else lay there."""
-    used = " + ".join(_named(path, files) + (f" ({taken})" if taken else "") for path, taken in label.origins)
-    remarks = [used, *([] if label.mask.voxels.any() else ["empty, so no lesion"])]
+def label_remarks(label: Label, files: LabelFiles, images: Images, further: Mapping[str, Label] | None = None) -> str:
+    """What the labels were read from and, so that a wrong choice shows, what else lay there."""
+
+    def origin(one: Label) -> str:
+        return " + ".join(_named(path, files) + (f" ({taken})" if taken else "") for path, taken in one.origins)
+
+    remarks = [origin(label), *([] if label.mask.voxels.any() else ["empty, so no lesion"])]
     remarks += [f"has no {name}" for name in label.lacks]
+    for name, one in (further or {}).items():
+        size = f"{volume_ml(one.mask):.1f} ml from" if one.mask.voxels.any() else "empty in"
+        remarks += [f"{name} {size} {origin(one)}", *(f"has no {lacked}" for lacked in one.lacks)]
+    remarks += label.notes
     if not (files.named or files.is_public):
-        others = [path for path in _image_like(files, images) if path not in dict(label.origins)]
+        used = {path for one in (label, *(further or {}).values()) for path, _ in one.origins}
+        others = [path for path in _image_like(files, images) if path not in used]
         remarks += [f"not used: {', '.join(_named(path, files) for path in others)}"] if others else []
     return "; ".join(remarks)
+
+
+def volume_ml(mask: Volume) -> float:
+    return int(np.count_nonzero(mask.voxels)) * mask.grid.voxel_ml
 
 
 def _image_like(files: LabelFiles, images: Images) -> list[Path]:
@@ -243,11 +309,12 @@ def _is_ct(image: Source) -> bool:
     return bool(_CT.search(plain(image.name))) if isinstance(image, Path) else image.modality == "CT"
 
 
-def _check_overlap(mask: Volume, path: Path, grid: Grid, where: str) -> None:
+def _check_overlap(mask: Volume, path: Path, reference: Source, most_outside: float) -> None:
+    grid, where = grid_of(reference), where_is(reference)
     if mask.grid.coincides_with(grid) or not mask.voxels.any():
         return
     outside = 1 - lies_within(grid, mask.grid.to_patient(np.argwhere(mask.voxels))).mean()
-    if outside > _MOST_OUTSIDE:
+    if outside > most_outside:
         raise UserError(
             path,
             f"does not overlap {where} ({outside:.0%} of the label lies outside it); "

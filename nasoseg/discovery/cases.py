@@ -103,12 +103,13 @@ def open_cases(
             found.append(Exam(_named(named_paths[0].parent)))
         if len(found) > 1:
             check_for_several_cases(choice.overrides, [exam.folder for exam in found if isinstance(exam, Exam)])
-        yield [
+        cases = [
             select(name, exam, choice, rules, is_alone=len(found) == 1)
             if isinstance(exam, Exam)
             else RefusedCase(name, exam)
             for name, exam in zip(_unique_names(found), found, strict=True)
         ]
+        yield [replace(case, site=rules) if isinstance(case, CaseSource) else case for case in cases]
 
 
 def load_case(source: CaseSource) -> Case:

@@ -1,6 +1,8 @@
 """The site file: all that a department sets, from its names for series and structures to its network peers."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +17,9 @@ from nasoseg.text import as_list, read_text
 
 MAX_BYTES = 2**16
 NO_RULE = MAX_BYTES  # a preference behind that of any rule
+# It names a file, and a DICOM ROI with room for a suffix.
+STRUCTURE_NAME = re.compile(r"[^\W\d_][\w-]{0,31}")
+STRUCTURE_NAME_RULE = "a letter and then up to 31 letters, digits, - or _"
 _EXAMPLE = 'T2 = ["t2_tse_fs_tra*"]'
 
 
@@ -47,6 +52,11 @@ class SiteRules:
     structures: Mapping[str, SiteStructure] = field(default_factory=dict)
     patient_ids: bool = False
     node: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def aliases(self) -> dict[str, tuple[str, ...]]:
+        """For each structure, what a label may call it, best first."""
+        return {key: (*as_list(one.name), *one.aliases) for key, one in self.structures.items()}
 
     def matching(self, names: Iterable[str]) -> Rule | None:
         """`ignore` wins; then the sequence with the most specific pattern, so that "t1*+c" beats "t1*"."""
@@ -98,6 +108,18 @@ def _folded(text: str) -> str:
 def _matches(name: str, pattern: str) -> bool:
     # Brackets are common in series descriptions, so they stand for themselves.
     return fnmatchcase(name, _folded(pattern).replace("[", "[[]"))
+
+
+def name_key(name: str) -> str:
+    """A structure's name without case and separators."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def alias_matches(name: str, alias: str) -> bool:
+    if not set(alias) & set("*?"):
+        return name_key(name) == name_key(alias)
+    name, alias = (re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip()) for text in (name, alias))
+    return _matches(_folded(name), alias)
 
 
 def parse_colour(text: str, where: Place) -> Colour:

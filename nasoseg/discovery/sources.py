@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,13 +19,14 @@ from nasoseg.discovery.names import (
     sequence_of_file,
     words,
 )
-from nasoseg.discovery.site import NO_RULE
+from nasoseg.discovery.site import NO_RULE, SiteRules
 from nasoseg.errors import Place, UsageError, UserError
 from nasoseg.grid import Grid, Volume
 from nasoseg.io.dicom.stack import ImageStack
 from nasoseg.io.files import shown
 from nasoseg.io.identity import disagreement, text_digest
 from nasoseg.io.nifti import read_header, read_nifti
+from nasoseg.text import respelt
 
 Source = Path | ImageStack  # a NIfTI file or a DICOM volume
 _NOT_THE_PATIENT = words(
@@ -94,17 +96,47 @@ class CaseSource:
     verdicts: tuple[Verdict, ...] = ()
     spare_t1s: tuple[Source, ...] = ()  # not used, but their pixels may show which T1 has contrast
     registrations: tuple[Path, ...] = ()  # Spatial Registration objects in `folder`
+    site: SiteRules = field(default_factory=SiteRules, repr=False, compare=False)
+
+    @property
+    def _stack(self) -> ImageStack | None:
+        """What the facts below are read from. They are empty for NIfTI, which names neither patient nor study."""
+        stacks = (self.sequences[self.reference], *self.sequences.values())
+        return next((one for one in stacks if isinstance(one, ImageStack)), None)
 
     @property
     def study_key(self) -> str:
-        """A text_digest of the patient and the study, wherever the files lie. Empty for NIfTI, which names neither."""
-        stacks = (self.sequences[self.reference], *self.sequences.values())
-        stack = next((one for one in stacks if isinstance(one, ImageStack)), None)
-        return (
-            text_digest(f"{stack.patient or stack.identity.name} {stack.study_uid or stack.series_uid}")
-            if stack
-            else ""
-        )
+        """A digest of the patient and the study, wherever the files lie."""
+        if not (stack := self._stack):
+            return ""
+        return text_digest(f"{stack.patient or stack.identity.name} {stack.study_uid or stack.series_uid}")
+
+    @property
+    def study_uid(self) -> str:
+        return self._stack.study_uid if self._stack else ""
+
+    @property
+    def study_date(self) -> str:
+        """As 20240131; empty if the header has no valid date."""
+        try:
+            return date.fromisoformat(self._stack.study_date.replace(".", "")).strftime("%Y%m%d") if self._stack else ""
+        except ValueError:
+            return ""
+
+    @property
+    def patient_key(self) -> str:
+        """Opaque, and equal across a patient's studies. Empty if the headers do not say who it is."""
+        return self._stack.identity.key if self._stack else ""
+
+    @property
+    def patient_id(self) -> str:
+        """The PatientID itself, only if the site file allows it. Never put it in a message."""
+        if not (self.site.patient_ids and self._stack and self._stack.patient):
+            return ""
+        from nasoseg.io.dicom.rois import opened  # pydicom is slow to import
+
+        with opened(self._stack.planes[0].path, pixels=False) as dataset:
+            return respelt(str(dataset.get("PatientID") or "").strip(" \0"), "latin-1")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ ANY_RATIO_BELOW_BYTES = 2**30
 
 _UTF_8_FLAG = 0x800
 _TEMPORARY_PREFIX = "nasoseg-unzipped-"
+_ZIP_NOTE = ".unpacked-from"
 
 
 def files_under(root: Path, skip: Path | None = None, unlisted: list[UserError] | None = None) -> list[Path]:
@@ -81,6 +82,14 @@ def shown(path: Place) -> str:
     return re.sub(rf"^.*{_TEMPORARY_PREFIX}\w+[/\\]", "", str(path))
 
 
+def lasting_path(path: Path) -> Path:
+    """Absolute. For a file that was unpacked it leads through the zip, as /data/007.zip/T1 does."""
+    for folder in path.parents:
+        if folder.name.startswith(_TEMPORARY_PREFIX) and (folder / _ZIP_NOTE).is_file():
+            return Path(os.fsdecode((folder / _ZIP_NOTE).read_bytes()), *path.relative_to(folder).parts[1:])
+    return real_path(path) if path.is_dir() else real_path(path.parent) / path.name
+
+
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
     """A folder or a file as it is; a zip as a temporary folder of the same name."""
@@ -93,6 +102,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     with scratch_folder(_TEMPORARY_PREFIX) as temporary:
         folder = temporary / path.name
         folder.mkdir()
+        (temporary / _ZIP_NOTE).write_bytes(os.fsencode(lasting_path(path)))
         try:
             _unpack(path, folder)
         except (RuntimeError, NotImplementedError) as error:

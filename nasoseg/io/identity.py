@@ -30,6 +30,12 @@ class Identity:
     def is_named(self) -> bool:
         return bool(self.patient_id or self.name)
 
+    @property
+    def key(self) -> str:
+        """The birth date keeps two hospitals' equal IDs apart, and makes an ID harder to find by trying each."""
+        who = self.patient_id or (self.name if self.birth_date and not self.is_born_on_new_year else "")
+        return who and text_digest(f"{who} {self.birth_date}")
+
 
 NOBODY = Identity()
 

@@ -1,7 +1,8 @@
 """Checking a labelled cohort, and writing its cache."""
 
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -9,10 +10,17 @@ from PIL import Image
 
 from nasoseg.case import CohortKeywords, ScanOptions
 from nasoseg.datasets.cohort import open_cohort
-from nasoseg.datasets.labelled import Images, LabelChoice, LabelledSource
-from nasoseg.datasets.labels import check_label_values, check_names_exist, label_on_reference, label_remarks
+from nasoseg.datasets.labelled import Images, LabelChoice, LabelledSource, structure_choices
+from nasoseg.datasets.labels import (
+    check_label_values,
+    check_names_exist,
+    label_remarks,
+    structures_on_reference,
+    volume_ml,
+)
 from nasoseg.datasets.public_npc import Terms, fetch_public_set
 from nasoseg.discovery.cases import load_case
+from nasoseg.discovery.site import read_rules
 from nasoseg.discovery.sources import RefusedCase, SequenceChoice
 from nasoseg.errors import LeftOut, Place, Progress, Tell, UserError, silent, unheard
 from nasoseg.geometry.resample import resample
@@ -35,13 +43,32 @@ class CohortOptions:
     """`keep_originals` is for scoring on the scans' own grids. Such a cache holds names, and is not for passing on."""
 
     sequences: SequenceChoice = field(default_factory=SequenceChoice)
-    label: LabelChoice = field(default_factory=LabelChoice)
+    structures: tuple[LabelChoice, ...] = structure_choices()
     skip_bad: bool = False
     keep_originals: bool = False
 
     @classmethod
-    def of(cls, label: Any = None, roi: Any = None, skip_bad: bool = False, **scans: Unpack[ScanOptions]) -> Self:
-        return cls(SequenceChoice.of(**scans), LabelChoice.of(label, roi), skip_bad)
+    def of(
+        cls,
+        label: Any = None,
+        roi: Any = None,
+        structure: Any = None,
+        skip_bad: bool = False,
+        **scans: Unpack[ScanOptions],
+    ) -> Self:
+        sequences = SequenceChoice.of(**scans)
+        aliases = read_rules(sequences.rules).aliases if sequences.rules else {}
+        return cls(sequences, structure_choices(label, roi, structure, aliases), skip_bad)
+
+    @property
+    def label(self) -> LabelChoice:
+        return self.structures[0]
+
+    @property
+    def key(self) -> str:
+        """It changes with whatever chooses the labels."""
+        aliases = read_rules(self.sequences.rules).aliases if self.sequences.rules else {}
+        return repr((self.structures, aliases, self.skip_bad))
 
 
 @dataclass(frozen=True)
@@ -50,7 +77,7 @@ class _Ready:
     entry: CacheEntry
     tile: Image.Image
     label: str  # what it was read from
-    lacks: tuple[str, ...]
+    lacks: Mapping[str, tuple[str, ...]]  # for each structure that was drawn
 
 
 def prepare(
@@ -102,7 +129,8 @@ def prepare_cohort(
     data = located(data, progress, tell)
     ready, problems = [], []
     with open_cohort(data, options.sequences, tell) as cohort:
-        check_label_values(cohort, options.label, data)
+        for choice in options.structures:
+            check_label_values(cohort, choice, data)
         keys = dict.fromkeys(case.patient for case in cohort if isinstance(case, LabelledSource))
         patients = {key: number for number, key in enumerate(keys)}
 
@@ -124,14 +152,19 @@ def prepare_cohort(
                 progress("Checking cases", done / len(cohort))
 
     _report(problems, len(cohort), data, options.skip_bad, tell)
-    check_names_exist([case.lacks for case in ready], data)
+    for choice in options.structures:
+        check_names_exist([case.lacks[choice.structure] for case in ready if choice.structure in case.lacks], data)
     entries = [case.entry for case in ready]
     if not any(entry.tumour_ml for entry in entries):
         raise UserError(data, "has no usable case with a tumour in its label; check the labels, `label` and `roi`.")
-    cache.write_index(folder, grid, entries)
+    further = [one.structure for one in options.structures[1:] if _is_ever_drawn(one, entries, data)]
+    entries = [_with_only(further, entry, folder) for entry in entries]
+    cache.write_index(folder, grid, entries, [options.label.structure, *further])
     sheet = write_contact_sheet(sheet, [case.tile for case in ready])
     for case in ready:
         tell(f"{case.name}: {case.entry.tumour_ml:.1f} ml from {case.label}")
+    for name in further:
+        tell(_census(name, entries))
     by_patient = grouped(ready, lambda case: case.entry.patient)
     for cases in by_patient:
         if len(cases) > 1:
@@ -144,6 +177,32 @@ def prepare_cohort(
         f"See that each label lies on its tumour in {sheet}"
     )
     return entries
+
+
+def _is_ever_drawn(choice: LabelChoice, entries: Sequence[CacheEntry], data: Place) -> bool:
+    is_drawn = any(dict(entry.others_ml).get(choice.structure) for entry in entries)
+    if not (is_drawn or choice.is_unasked):
+        raise UserError(data, f"has no usable case in which {choice.structure} is drawn; check `structure`.")
+    return is_drawn
+
+
+def _with_only(further: Sequence[str], entry: CacheEntry, folder: Path) -> CacheEntry:
+    """A structure that is empty in every case, as a template leaves it, is nothing to learn."""
+    kept = tuple(pair for pair in entry.others_ml if pair[0] in further)
+    if kept == entry.others_ml:
+        return entry
+    case = cache.read_case(folder, entry)
+    case = replace(case, others={name: case.others[name] for name, _ in kept})
+    return entry.model_copy(update={"others_ml": kept, "checksum": cache.write_case(folder, entry.number, case)})
+
+
+def _census(name: str, entries: Sequence[CacheEntry]) -> str:
+    volumes_ml = [dict(entry.others_ml).get(name) for entry in entries]
+    empty, never = volumes_ml.count(0), volumes_ml.count(None)
+    return (
+        f"{name} is drawn in {counted(len(entries) - empty - never, 'case')}, empty in {empty}, "
+        f"and was never drawn in {never}, from which it is not learned."
+    )
 
 
 def _report(problems: list[UserError], total: int, data: Path, skip_bad: bool, tell: Tell) -> None:
@@ -163,22 +222,36 @@ def _prepare_case(
     labelled: LabelledSource, number: int, patient: int, recipe: GridRecipe, folder: Path, options: CohortOptions
 ) -> _Ready:
     case = load_case(labelled.source)
-    found = label_on_reference(labelled, case, options.label)
-    reference, label = case.image, found.mask
+    labels = structures_on_reference(labelled, case, options.structures)
+    found, further = labels[options.label.structure], dict(list(labels.items())[1:])
+    reference, label, others = case.image, found.mask, {name: one.mask for name, one in further.items()}
     grid = working_grid(reference.grid, recipe)
-    prepared = PreparedCase(working_image(align_case(case).volumes, grid), resample(label, grid).voxels)
+    prepared = PreparedCase(
+        working_image(align_case(case).volumes, grid),
+        resample(label, grid).voxels,
+        {name: resample(mask, grid).voxels for name, mask in others.items()},
+    )
     if options.keep_originals:
-        cache.write_original(folder, number, cache.Original(case.name, label, grid.affine))
+        cache.write_original(folder, number, cache.Original(case.name, label, grid.affine, others))
     entry = CacheEntry(
         number=number,
         patient=patient,
         sequences=prepared.image.sequences,
         spacing_mm=tuple(grid.spacing_mm.tolist()),
-        tumour_ml=int(label.voxels.sum()) * label.grid.voxel_ml,
+        tumour_ml=volume_ml(label),
+        others_ml=tuple((name, volume_ml(mask)) for name, mask in others.items()),
         is_phantom=case.is_phantom,
         fat_suppressed_t2=labelled.source.fat_suppressed_t2,
         fingerprints=case.fingerprints,
         checksum=cache.write_case(folder, number, prepared),
     )
-    origin = label_remarks(found, labelled.label, Images.of(labelled.source))
-    return _Ready(case.name, entry, draw_tile(case.name, reference, label), origin, found.lacks)
+    shown = [one.structure for one in options.structures[1:] if one.structure in others or not one.is_unasked]
+    tile = draw_tile(case.name, reference, label, {name: others.get(name) for name in shown})
+    origin = label_remarks(found, labelled.label, Images.of(labelled.source), further)
+    return _Ready(
+        case.name,
+        entry,
+        tile,
+        origin,
+        {name: one.lacks for name, one in labels.items()},
+    )

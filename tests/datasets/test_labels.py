@@ -154,9 +154,9 @@ def test_our_own_mask_is_not_a_label(tmp_path, mark):
 def test_a_nifti_cohort_does_not_import_the_dicom_reader(tmp_path):
     nifti_case(tmp_path / "a")
     script = (
-        "import sys, pathlib; from nasoseg.formats import cases, cohort, labels\n"
+        "import sys, pathlib; from nasoseg.datasets import cohort, labels; from nasoseg.discovery import cases\n"
         "with cohort.open_cohort(pathlib.Path(sys.argv[1])) as (case,):\n"
-        "    labels.load_label(case, cases.load_case(case.source), cohort.LabelChoice())\n"
+        "    labels.load_label(case, cases.load_case(case.source), labels.LabelChoice())\n"
         "print({'nasoseg.io.dicom.folder', 'SimpleITK', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "set()\n"

@@ -107,6 +107,7 @@ def _stack(slices: list[Slice], part: int | None) -> ImageStack:
         part=part,
         identity=file.identity,
         study_uid=file.study_uid,
+        study_date=file.study_date,
         acquisition=image.acquisition,
         irregularity=placement.irregularity,
         own_uid=file.own_uid,

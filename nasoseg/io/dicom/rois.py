@@ -76,7 +76,7 @@ class PlacedRoi:
 
 
 def mark_of(name: str, recorded: str | None) -> Mark | None:
-    """`recorded` is the ROI's algorithm text, if we wrote the file. Other programs drop that, but keep the name."""
+    """`recorded` is the ROI's algorithm text. Other programs may drop that, but keep the name."""
     named = Mark.AUTOMATIC if name.casefold().endswith(AUTO_SUFFIX) else None
     return next((mark for mark in Mark if mark == recorded), named)
 
@@ -161,7 +161,7 @@ def _structures(dataset: Dataset, path: Path) -> Iterator[Roi]:
             polygons,
             None
             if dataset.get("ApprovalStatus") == "APPROVED"
-            else mark_of(name, item.get("ROIGenerationDescription") if _is_ours(dataset) else None),
+            else mark_of(name, item.get("ROIGenerationDescription")),
             is_xor=any(contour.ContourGeometricType == _XOR for contour in contours),
         )
 

@@ -137,6 +137,7 @@ class ImageStack:
     part: int | None = None  # counted from 1, if the series holds several volumes
     identity: Identity = NOBODY
     study_uid: str = ""
+    study_date: str = ""
     acquisition: Acquisition = Acquisition()
     irregularity: str = ""  # why it is not regular, such as "uneven steps of 4 to 8 mm"
     own_uid: str = ""  # the keyword of a UID that its files should share and do not
