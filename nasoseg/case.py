@@ -34,6 +34,12 @@ class Scan:
     is_settled: bool = False
     blank_slices: tuple[int, ...] = ()  # within the volume, from 0
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest that outlasts a change of format or axis order, and says nothing of the patient."""
+        voxels = self.volume.voxels
+        return hashlib.sha256(f"{voxels.size} {voxels.sum(dtype=float):.9g}".encode()).hexdigest()[:12]
+
 
 class ScanOptions(TypedDict, total=False):
     """Which series to read. A sequence is named by a file, a folder or a series number, or left out by "none"."""
@@ -50,6 +56,8 @@ class CohortKeywords(ScanOptions, total=False):
 
     label: int | Sequence[int] | None
     roi: str | Sequence[str] | None
+    structure: str | Sequence[str] | Mapping[str, object] | None
+    accepted: bool
     skip_bad: bool
 
 
@@ -89,9 +97,7 @@ class Case:
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
-        """For each scan, a digest that outlasts a change of format or axis order, and says nothing of the patient."""
-        sums = ((scan.volume.voxels.size, scan.volume.voxels.sum(dtype=float)) for scan in self.scans.values())
-        return tuple(hashlib.sha256(f"{size} {total:.9g}".encode()).hexdigest()[:12] for size, total in sums)
+        return tuple(scan.fingerprint for scan in self.scans.values())
 
     @property
     def is_phantom(self) -> bool:

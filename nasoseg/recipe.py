@@ -88,9 +88,16 @@ class NetworkRecipe(Section):
     mirror: bool
     training: Training
 
+    @property
+    def design(self) -> dict[str, Any]:
+        """The settings that shape the network itself."""
+        use = "training mirror localiser_weight target threshold candidates margin_px margin_across_mm regrowths"
+        return self.model_dump(exclude=set(use.split()))
+
 
 class LocaliserRecipe(NetworkRecipe):
     width: Count
+    layers: Literal["paper", "light"] = "paper"
     coarseness: int = Field(ge=1, le=8)
     target: Literal["mask", "rectangle"]
     threshold: float = Field(gt=0, lt=1)
@@ -287,12 +294,13 @@ class GridRecipe(Section):
 class Postprocessing(Section):
     median_window_px: Literal[1, 3, 5, 7, 9]
     threshold: float = Field(gt=0, lt=1)
-    keep: Literal["largest", "most-confident"]
+    keep: Literal["largest", "most-confident", "best-placed"]
 
 
 class Recipe(Section):
     format_version: Literal[1] = 1
     validation_share: float = Field(ge=0, le=0.5)
+    pretrained: bool = False
     grid: GridRecipe
     localiser: LocaliserRecipe | None = None
     refiners: Refiners

@@ -13,7 +13,6 @@ from nasoseg.batch.cluster import connected, on_cluster
 from nasoseg.batch.job import Job, Settings, Staged, errand_of, failure, run_job
 from nasoseg.batch.names import with_lasting_names, withdraw_if_changed
 from nasoseg.batch.processes import Lost, default_worker_count, in_processes
-from nasoseg.batch.summary import check_summary_replaceable, write_summary
 from nasoseg.case import Origin, ScanOptions
 from nasoseg.datasets.cohort import open_inputs
 from nasoseg.datasets.labelled import LabelChoice
@@ -27,6 +26,7 @@ from nasoseg.inference.model import Model
 from nasoseg.inference.segment import SegmentOptions, real_scan_refusal
 from nasoseg.outputs.case_folder import Outcome, Replacing, check_replaceable, edited_files, is_made_from, settle
 from nasoseg.outputs.result import Result, read_result
+from nasoseg.outputs.summary import check_summary_replaceable, write_summary
 from nasoseg.text import as_list
 
 Runner = Callable[[Sequence[Job]], Generator[tuple[Job, Staged | Lost], None, None]]

@@ -21,7 +21,7 @@ from nasoseg.grid import Array, Grid, Volume
 from nasoseg.inference.align import align_case
 from nasoseg.inference.drawing import Drawing, drawing_of, read_drawing
 from nasoseg.inference.flags import review_flags
-from nasoseg.inference.outline import Component, Outline, Stopwatch, ranked_components
+from nasoseg.inference.outline import Component, Outline, Stopwatch, joined, ranked_components
 from nasoseg.inference.preprocess import working_image
 from nasoseg.inference.segmentation import Flag, Segmentation
 from nasoseg.recipe import CODLSettings, FamilyWeights, Postprocessing
@@ -196,13 +196,11 @@ def next_slice(drawn: Array, reach: range, probability: Array, mask: Array) -> i
 
 def _regions(drawn: Volume, probability: Array) -> tuple[Array, Component, tuple[Component, ...]]:
     """The tumour is every component that holds something drawn; the others are numbered from 2."""
-    ranks, components = ranked_components(Volume(probability, drawn.grid), _COMPONENTS)
-    is_kept = np.isin(np.arange(1, len(components) + 1), ranks[drawn.voxels])
-    regions = np.r_[0, np.where(is_kept, 1, 1 + np.cumsum(~is_kept))].astype(np.int32)[ranks]
-    voxels = np.argwhere(regions == 1)
-    centre_mm = tuple(drawn.grid.to_patient(voxels.mean(0)).tolist())
-    kept = Component(len(voxels) * drawn.grid.voxel_ml, float(probability[regions == 1].mean()), centre_mm)
-    return regions, kept, tuple(components[index] for index in np.flatnonzero(~is_kept))
+    ranks, components = ranked_components(volume := Volume(probability, drawn.grid), _COMPONENTS)
+    regions, (kept, *dropped) = joined(
+        volume, ranks, components, np.isin(np.arange(1, len(components) + 1), ranks[drawn.voxels])
+    )
+    return regions, kept, tuple(dropped)
 
 
 def _advice(drawn: Volume, reach: range, completion: _Completion, mask: Array, drawing: Drawing) -> Iterator[Flag]:

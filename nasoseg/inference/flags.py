@@ -9,11 +9,10 @@ from nasoseg.geometry.boxes import bounding_box
 from nasoseg.geometry.coverage import Coverage
 from nasoseg.grid import Volume
 from nasoseg.inference.align import Aligned
-from nasoseg.inference.model import Manifest, unusual_sequences
+from nasoseg.inference.model import Calibration, Manifest, unusual_sequences
 from nasoseg.inference.outline import Outline
 from nasoseg.inference.segmentation import Flag
 
-_LOW_CONFIDENCE, _LOW_AGREEMENT = 0.85, 0.6
 _LARGE_SHIFT_MM, _LARGE_ROTATION_DEG = 3.0, 3.0
 _SUBSTANTIAL_ML, _SUBSTANTIAL_SHARE = 1.0, 0.25
 _MOST_OF_HEAD, _ALL_OF_HEAD, _ALL_OF_CONTOUR = 0.55, 0.9, 0.98
@@ -26,7 +25,8 @@ def substantial_ranks(outline: Outline) -> list[int]:
     return [rank for rank, component in enumerate(outline.dropped, 2) if component.volume_ml >= least_ml]
 
 
-def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest) -> Iterator[Flag]:
+def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest, refiner: str) -> Iterator[Flag]:
+    limits = manifest.calibration.get(refiner, Calibration())
     if manifest.demonstration:
         yield Flag(code="demonstration", message="Drawn by a demonstration model, which knows only generated phantoms.")
     if manifest.learned_nothing:
@@ -37,9 +37,9 @@ def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest) -> It
     if unusual := unusual_sequences(image, manifest.appearance):
         message = f"The intensities of {', '.join(unusual)} are unlike those of the training scans."
         yield Flag(code="unlike-training-data", message=message)
-    if outline.kept and outline.kept.confidence < _LOW_CONFIDENCE:
+    if outline.kept and outline.kept.confidence < limits.low_confidence:
         yield Flag(code="low-confidence", message=f"The model's confidence is only {outline.kept.confidence:.2f}.")
-    if outline.agreement is not None and outline.agreement < _LOW_AGREEMENT:
+    if outline.agreement is not None and outline.agreement < limits.low_agreement:
         message = f"The localiser and the refiner disagree (Dice {outline.agreement:.2f})."
         yield Flag(code="stages-disagree", message=message)
 

@@ -1,7 +1,7 @@
 """Outlining where the user points: by the guide alone, or by a model's refiner with the guide as its prior."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,15 @@ from nasoseg.geometry.masks import dice
 from nasoseg.geometry.orientation import acquired_axis, reorient, reorient_grid, slices_across
 from nasoseg.geometry.resample import resample, respaced
 from nasoseg.grid import Array, Box, Grid, Volume
-from nasoseg.inference.outline import Lesion, Outline, component_of, ranked_components, refined_round
+from nasoseg.inference.outline import (
+    Lesion,
+    Outline,
+    Stopwatch,
+    component_of,
+    outline,
+    ranked_components,
+    refined_round,
+)
 from nasoseg.inference.segmentation import Flag
 from nasoseg.recipe import Postprocessing
 from nasoseg.stages.chain import Chain
@@ -111,7 +119,7 @@ def _by_refiner(refinement: Refinement, guided: Volume, marked: Box, upright: Gr
     seen, refined = refined_round(box_on(marked, upright, image.grid), image, chain, refinement.refiner, prior)
     box = enclosing(box_on(seen, image.grid, upright), marked)
     drawn = resample(Volume(refined, image.grid.cropped(seen)), upright.cropped(box))
-    return box, drawn, _ranks(drawn, marked, upright, chain.recipe.postprocessing.threshold)
+    return box, drawn, _ranks(drawn, marked, upright, chain.cleaning(refinement.refiner).threshold)
 
 
 def _ranks(drawn: Volume, marked: Box, upright: Grid, threshold: float) -> Array:
@@ -123,6 +131,17 @@ def _ranks(drawn: Volume, marked: Box, upright: Grid, threshold: float) -> Array
     renumbered = np.zeros(len(inside), np.int32)
     renumbered[order] = np.arange(1, len(order) + 1)
     return renumbered[ranks]
+
+
+def with_others(hinted: Outline, refinement: Refinement, watch: Stopwatch) -> Outline:
+    """Hints speak of the primary. The model's further structures, such as nodes, are still looked for."""
+    if len(refinement.chain.structures) == 1:
+        return hinted
+    grid, others = hinted.regions.grid, []
+    for other in outline(refinement.image, refinement.chain, refinement.refiner, grid, watch).others:
+        mask = other.volume.voxels & ~hinted.mask.voxels
+        others.append(replace(other, volume=Volume(mask, grid), volume_ml=np.count_nonzero(mask) * grid.voxel_ml))
+    return replace(hinted, others=tuple(others))
 
 
 def hint_flags(outline: Outline, *, has_model: bool) -> Iterator[Flag]:

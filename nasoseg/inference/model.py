@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mean, median
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,12 +13,12 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from nasoseg.atomic import sha256_of
-from nasoseg.case import SEQUENCES, TISSUE_LEVEL, Case, SequenceName, WorkingImage
+from nasoseg.case import PRIMARY, SEQUENCES, TISSUE_LEVEL, Case, SequenceName, WorkingImage
 from nasoseg.errors import Place, UserError
 from nasoseg.grid import Array
 from nasoseg.plugins import VARIABLE
 from nasoseg.recipe import OwnRefinerRecipe, Recipe, first_problem
-from nasoseg.stages.chain import LOCALISER, weights_file
+from nasoseg.stages.chain import LOCALISER, Chain, build_chain, weights_file
 from nasoseg.text import counted
 
 if TYPE_CHECKING:
@@ -72,6 +72,18 @@ class Validation(BaseModel, frozen=True):
 
     patients: int
     dice_by_case: tuple[float, ...]
+    aggregated_dice: dict[str, float] = {}  # of each further structure
+
+
+class Calibration(BaseModel, frozen=True):
+    """One refiner's threshold for each structure, and the limits under which its results are flagged.
+
+    The defaults are what models were released with that hold no calibration.
+    """
+
+    thresholds: dict[str, float] = {}
+    low_confidence: float = 0.85
+    low_agreement: float = 0.6
 
 
 class StageRecord(BaseModel, frozen=True):
@@ -105,6 +117,9 @@ class Manifest(BaseModel, frozen=True):
     tumour_dice: float | None = None
     request: Request | None = None
     stages: dict[str, StageRecord]
+    structures: tuple[str, ...] = (PRIMARY,)
+    calibration: dict[str, Calibration] = {}
+    fingerprints: tuple[str, ...] = ()  # of the scans that it learnt from
 
     @property
     def learned_nothing(self) -> bool:
@@ -134,6 +149,12 @@ class Model:
         from nasoseg.inference.segment import segment
 
         return segment(case, model=self, **options)
+
+    def chain(self, device: str) -> Chain:
+        """Its stages, loaded."""
+        chain = build_chain(self.manifest.recipe, device, self.manifest.structures)
+        chain.load(self.folder)
+        return replace(chain, thresholds={name: one.thresholds for name, one in self.manifest.calibration.items()})
 
     def refiner(self, wanted: str | None) -> str:
         """The name of the refiner to use: the one wanted, or else the model's first."""
@@ -218,8 +239,9 @@ def _figures(manifest: Manifest) -> str:
     if not (validation := manifest.validation):
         return "none (no patient was held out)"
     dice = validation.dice_by_case
+    others = "".join(f"; {name} aggregated {score:.3f}" for name, score in validation.aggregated_dice.items())
     patients = counted(validation.patients, "held-out patient")
-    return f"Dice mean {mean(dice):.3f}, median {median(dice):.3f}, lowest {min(dice):.3f} on {patients}"
+    return f"Dice mean {mean(dice):.3f}, median {median(dice):.3f}, lowest {min(dice):.3f} on {patients}{others}"
 
 
 def model_facts(manifest: Manifest) -> dict[str, str]:
@@ -229,6 +251,7 @@ def model_facts(manifest: Manifest) -> dict[str, str]:
     return {
         "Use": "none: it does not find the tumours of its own cohort" if manifest.learned_nothing else use,
         "Sequences": ", ".join(manifest.sequences),
+        "Structures": ", ".join(manifest.structures),
         "Training data": manifest.training_data,
         "Validation": validation_summary(manifest),
         "Stages": "; ".join(

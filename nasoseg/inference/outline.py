@@ -1,7 +1,7 @@
 """From a working image to a mask on the source grid: localise, refine, clean, and choose a component."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,11 +16,14 @@ from nasoseg.geometry.resample import resample
 from nasoseg.grid import Array, Box, Grid, Volume
 from nasoseg.recipe import Postprocessing, Recipe
 from nasoseg.stages.chain import Chain
+from nasoseg.stages.localiser import is_single
 from nasoseg.stages.network_stage import NetworkRefiner
 from nasoseg.stages.refiner import Refiner
 
 # A component this small counts half as much as a large one of the same confidence.
-_HALF_CREDIBLE_ML = 3.0
+_HALF_CREDIBLE_ML = {"most-confident": 3.0, "best-placed": 0.3}
+# Where the localiser sees nothing, what a refiner finds belongs to the structure that its box was drawn for.
+_HEAD_START = 0.01
 
 # The papers' margin, for a hint to a model with no localiser to say.
 _MARGIN = (1, 15, 15)
@@ -40,11 +43,12 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class Component:
-    """`confidence` is its mean probability, and `centre_mm` its centroid in RAS+."""
+    """`confidence` is its mean probability, `centre_mm` its centroid in RAS+, `support` the localiser's mean."""
 
     volume_ml: float
     confidence: float
     centre_mm: tuple[float, ...]
+    support: float = 1
 
 
 def adaptive_median(probability: Array, largest_window_px: int) -> Array:
@@ -64,24 +68,37 @@ def adaptive_median(probability: Array, largest_window_px: int) -> Array:
     return filtered
 
 
-def ranked_components(probability: Volume, recipe: Postprocessing) -> tuple[Array, list[Component]]:
+def ranked_components(
+    probability: Volume, recipe: Postprocessing, located: Volume | None = None
+) -> tuple[Array, list[Component]]:
     """The regions above the threshold, the one to keep first: an array of their ranks from 1, and a list."""
     labels, boxes = connected_regions(probability.voxels >= recipe.threshold)
-    components = [component_of(probability.cropped(box), labels[box] == number) for number, box in enumerate(boxes, 1)]
-    merit = _credibility if recipe.keep == "most-confident" else lambda component: component.volume_ml
-    order = sorted(range(len(boxes)), key=lambda index: merit(components[index]), reverse=True)
+    components = [
+        component_of(probability.cropped(box), labels[box] == number, located) for number, box in enumerate(boxes, 1)
+    ]
+    order = sorted(range(len(boxes)), key=lambda index: _merit(components[index], recipe.keep), reverse=True)
     ranks = np.array([0, *np.argsort(order) + 1], np.int32)
     return ranks[labels], [components[index] for index in order]
 
 
-def component_of(probability: Volume, inside: Array) -> Component:
-    values, centre_mm = probability.voxels[inside], probability.grid.to_patient(np.argwhere(inside).mean(0))
-    return Component(values.size * probability.grid.voxel_ml, float(values.mean()), tuple(centre_mm.tolist()))
+def component_of(probability: Volume, inside: Array, located: Volume | None = None) -> Component:
+    """`located` is the localiser's probability, on a grid of its own."""
+    values, indices, support = probability.voxels[inside], np.argwhere(inside), 1.0
+    if located:
+        points = located.grid.to_index(probability.grid.to_patient(indices[:: len(indices) // 1000 + 1]))
+        support = float(
+            located.voxels[*points.round().astype(int).clip(0, np.subtract(located.grid.shape, 1)).T].mean()
+        )
+    centre_mm = tuple(probability.grid.to_patient(indices.mean(0)).tolist())
+    return Component(values.size * probability.grid.voxel_ml, float(values.mean()), centre_mm, support)
 
 
-def _credibility(component: Component) -> float:
-    """Size counts ever less as it grows: a neck node is often larger than the primary tumour."""
-    return component.confidence**2 * component.volume_ml / (component.volume_ml + _HALF_CREDIBLE_ML)
+def _merit(component: Component, keep: str) -> float:
+    """A neck node is often larger than the primary, and only the localiser sees where in the head a region lies."""
+    if keep == "largest":
+        return component.volume_ml
+    size = component.volume_ml / (component.volume_ml + _HALF_CREDIBLE_ML[keep])
+    return component.confidence**2 * size * (component.support if keep == "best-placed" else 1)
 
 
 @dataclass(frozen=True)
@@ -118,46 +135,88 @@ class Outline:
         return Volume(self.regions.voxels == 1, self.regions.grid)
 
 
+@dataclass(frozen=True, eq=False)
+class Refined:
+    """What the networks give, before any threshold. Arrays are (structure, slice, row, column) on the working grid."""
+
+    grid: Grid
+    probabilities: Array
+    located: Array | None
+    found: Sequence[Box]
+    boxes: Sequence[Box]
+
+
 def outline(
     image: WorkingImage, chain: Chain, refiner: str, source: Grid, watch: Stopwatch, given_box: Box | None = None
 ) -> Outline:
     """`given_box`, on `source`, takes the place of the localiser's boxes and is not grown."""
-    grid, cleaning = image.grid, chain.recipe.postprocessing
-    prior, margin = None, (0, 0, 0)
-    found: tuple[Box, ...] = (whole_box(grid.shape),)
-    if given_box:
-        found = (box_on(given_box, source, grid),)
-    elif chain.localiser:
+    refined = run_stages(image, chain, refiner, watch, given_box and box_on(given_box, source, image.grid))
+    drawn = cleaned(refined, chain, refiner, source)
+    watch.lap("clean")
+    return drawn
+
+
+def run_stages(
+    image: WorkingImage, chain: Chain, refiner: str, watch: Stopwatch, given_box: Box | None = None
+) -> Refined:
+    prior, located, margin = None, None, (0, 0, 0)
+    found: tuple[Box, ...] = (given_box or whole_box(image.grid.shape),)
+    if chain.localiser and not given_box:
         localisation = chain.localiser.predict(image)
-        prior, margin, found = localisation.probability, chain.localiser.margin(grid), localisation.boxes
+        prior, margin, found = localisation.probability, chain.localiser.margin(image.grid), localisation.boxes
+        located = prior[None] if localisation.by_structure is None else localisation.by_structure
     watch.lap("localise")
 
-    probability, boxes = np.zeros(grid.shape, np.float32), []
+    count = 1 if located is None else len(located)
+    probabilities, boxes = np.zeros((count, *image.grid.shape), np.float32), []
     for tight in found:
         box, refined = _refine(chain.refiners[refiner], image, tight, prior, margin, chain.recipe)
         watch.lap("refine")
-        probability[box] = np.maximum(probability[box], adaptive_median(refined, cleaning.median_window_px))
+        refined = adaptive_median(refined, chain.recipe.postprocessing.median_window_px)
+        if located is not None and count > 1:
+            claims = located[:, *box].copy()
+            claims[located[:, *tight].sum((1, 2, 3)).argmax()] += _HEAD_START
+            refined = refined * (claims.argmax(0) == np.arange(count)[:, None, None, None])
+        np.maximum(probabilities[:, *box], refined, out=probabilities[:, *box])
         boxes.append(box)
         watch.lap("clean")
+    return Refined(image.grid, probabilities, located, found, boxes)
 
+
+def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outline:
     # Components are found in RAS+ order, so that the way the source is stored cannot change them.
-    upright = reorient_grid(source)
-    on_source, regions, components = _on_source(Volume(probability, grid), upright, chain)
-    best = 0
+    grid, upright, threshold = refined.grid, reorient_grid(source), chain.cleaning(refiner).threshold
+    on_source, regions = np.zeros(upright.shape, np.float32), np.zeros(upright.shape, np.int32)
+    box, part, ranks, components = _on_source(refined, 0, chain, refiner, upright)
+    on_source[box], regions[box] = part.voxels, ranks
+    best, agreement = 0, None
     if components:
-        best = int(np.argmax([(regions[box_on(box, grid, upright)] == 1).sum() for box in boxes]))
-    agreement = None
-    if components and prior is not None:
-        agreement = dice(prior[boxes[best]] >= cleaning.threshold, probability[boxes[best]] >= cleaning.threshold)
-    watch.lap("clean")
+        best = int(np.argmax([(regions[box_on(one, grid, upright)] == 1).sum() for one in refined.boxes]))
+    if components and refined.located is not None:
+        agreement = dice(
+            *(one[0][refined.boxes[best]] >= threshold for one in (refined.located, refined.probabilities))
+        )
+
+    others = []
+    for place, name in enumerate(chain.structures[1 : len(refined.probabilities)], 1):
+        box, _, ranks, found = _on_source(refined, place, chain, refiner, upright)
+        mask = np.zeros(upright.shape, bool)
+        mask[box] = (ranks == 1) & (regions[box] != 1)
+        volume = reorient(Volume(mask, upright), source.affine[:3, :3])
+        others.append(
+            Structure(
+                name, volume, np.count_nonzero(mask[box]) * upright.voxel_ml, found[0].confidence if found else None
+            )
+        )
     return Outline(
         regions=reorient(Volume(regions, upright), source.affine[:3, :3]),
         probability=reorient(Volume(on_source, upright), source.affine[:3, :3]),
         kept=components[0] if components else None,
         dropped=tuple(components[1:]),
-        found_box=box_on(found[best], grid, source) if found else None,
-        box=box_on(boxes[best], grid, source) if found else None,
+        found_box=box_on(refined.found[best], grid, source) if refined.found else None,
+        box=box_on(refined.boxes[best], grid, source) if refined.found else None,
         agreement=agreement,
+        others=tuple(others),
     )
 
 
@@ -191,15 +250,34 @@ def _refine(
     return box, probability
 
 
-def _on_source(probability: Volume, source: Grid, chain: Chain) -> tuple[Array, Array, list[Component]]:
-    """The probability, its regions numbered by rank, and the components, all on `source`."""
-    on_source, regions = np.zeros(source.shape, np.float32), np.zeros(source.shape, np.int32)
-    if not (seen := bounding_box(probability.voxels > 0)):
-        return on_source, regions, []
-    box = box_on(grown(seen, (1, 1, 1), (1, 1, 1), probability.grid.shape), probability.grid, source)
-    if not box_voxels(box):
-        return on_source, regions, []
-    cropped = resample(probability, source.cropped(box))
-    on_source[box] = cropped.voxels
-    regions[box], components = ranked_components(cropped, chain.recipe.postprocessing)
-    return on_source, regions, components
+def _on_source(
+    refined: Refined, place: int, chain: Chain, refiner: str, source: Grid
+) -> tuple[Box, Volume, Array, list[Component]]:
+    """Of one structure: a box of `source`, and in it the probability and the regions by rank; and the components.
+
+    Of a structure in many pieces, all those that the localiser saw too are the first region.
+    """
+    probability, cleaning = Volume(refined.probabilities[place], refined.grid), chain.cleaning(refiner, place)
+    seen = bounding_box(probability.voxels >= cleaning.threshold if place else probability.voxels > 0)
+    box = seen and box_on(grown(seen, (1, 1, 1), (1, 1, 1), refined.grid.shape), refined.grid, source)
+    if not (box and box_voxels(box)):
+        nothing = np.zeros((1, 1, 1), np.int32)
+        return whole_box((1, 1, 1)), Volume(nothing, source.cropped(whole_box((1, 1, 1)))), nothing, []
+    part = resample(probability, source.cropped(box))
+    located = None if refined.located is None else Volume(refined.located[place], refined.grid)
+    ranks, components = ranked_components(part, cleaning, located)
+    if not is_single(chain.structures, place):
+        least = chain.recipe.localiser.threshold if chain.recipe.localiser else 0
+        is_kept = np.array([component.support >= least for component in components], bool)
+        if not is_kept.any():
+            return box, part, np.zeros_like(ranks), []
+        ranks, components = joined(part, ranks, components, is_kept)
+    return box, part, ranks, components
+
+
+def joined(
+    probability: Volume, ranks: Array, components: Sequence[Component], is_kept: Array
+) -> tuple[Array, list[Component]]:
+    """The kept components as the first, and the others numbered from 2."""
+    ranks = np.r_[0, np.where(is_kept, 1, 1 + np.cumsum(~is_kept))].astype(np.int32)[ranks]
+    return ranks, [component_of(probability, ranks == 1), *(components[index] for index in np.flatnonzero(~is_kept))]

@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 from typing import Self
 
 from nasoseg.atomic import sha256_of
-from nasoseg.case import SEQUENCES, Case, ScanOptions
+from nasoseg.case import PRIMARY, SEQUENCES, Case, ScanOptions
 from nasoseg.datasets.labelled import LabelChoice
 from nasoseg.devices import choose_device
 from nasoseg.discovery.sources import SequenceChoice
@@ -15,13 +15,13 @@ from nasoseg.errors import Place, UsageError, UserError
 from nasoseg.grid import Box
 from nasoseg.inference.align import align_case
 from nasoseg.inference.flags import model_flags, review_flags
-from nasoseg.inference.hinted import Refinement, check_hint, hint_flags, outline_hints
+from nasoseg.inference.hinted import Refinement, check_hint, hint_flags, outline_hints, with_others
 from nasoseg.inference.hints import Hints, parse_box, read_hints, within_scan
 from nasoseg.inference.model import DEMO, Model, default_model, load_model
 from nasoseg.inference.outline import Stopwatch, outline
 from nasoseg.inference.preprocess import working_grid, working_image
 from nasoseg.inference.segmentation import ModelUsed, Segmentation
-from nasoseg.stages.chain import Chain, build_chain
+from nasoseg.stages.chain import Chain
 from nasoseg.stages.guide import GUIDE, GUIDE_FILE
 from nasoseg.text import as_list
 
@@ -112,7 +112,8 @@ def find_tumour(case: Case, watch: Stopwatch, options: SegmentOptions) -> Segmen
         refinement = None
         if model and image:
             refinement = Refinement(_load_chain(model, options.device), model.refiner(options.refiner), image)
-            used = ModelUsed(model.name, model.fingerprint, refinement.refiner, model.manifest.demonstration)
+            is_known = case.scans[case.reference].fingerprint in model.manifest.fingerprints
+            used = ModelUsed(model.name, model.fingerprint, refinement.refiner, model.manifest.demonstration, is_known)
             watch.lap("load_model")
         else:
             used = guide_used()
@@ -124,12 +125,14 @@ def find_tumour(case: Case, watch: Stopwatch, options: SegmentOptions) -> Segmen
                 check_hint(hint, grid, image_on, where)
             drawn = outline_hints(hints, grid, image_on, refinement, confined=bool(box))
             watch.lap("refine")
+            drawn = with_others(drawn, refinement, watch) if refinement else drawn
     flags = (
-        *(model_flags(image, drawn, model.manifest) if model and image else ()),
+        *(model_flags(image, drawn, model.manifest, used.refiner) if model and image else ()),
         *hint_flags(drawn, has_model=bool(model)),
         *review_flags(case, aligned, drawn),
     )
-    return Segmentation(case, aligned, drawn, used, flags, options.is_pointed, watch.seconds)
+    primary = model.manifest.structures[0] if model else PRIMARY
+    return Segmentation(case, aligned, drawn, used, flags, options.is_pointed, watch.seconds, primary)
 
 
 @cache
@@ -157,6 +160,4 @@ def _model_for(case: Case, chosen: Model | None) -> Model:
 
 @lru_cache(maxsize=1)
 def _load_chain(model: Model, device: str) -> Chain:
-    chain = build_chain(model.manifest.recipe, choose_device(device))
-    chain.load(model.folder)
-    return chain
+    return model.chain(choose_device(device))

@@ -6,16 +6,18 @@ from nasoseg import recipe as recipes
 from nasoseg.case import SEQUENCES
 from nasoseg.errors import UserError
 from nasoseg.networks.dcnet import DCNet
-from nasoseg.networks.fcn import FCN, Li, Zhao
+from nasoseg.networks.fcn import FCN, Li, LightFCN, Zhao
 from nasoseg.networks.layers import Network
 from nasoseg.plugins import own_instance
 from nasoseg.recipe import OwnNetworkRecipe
 
 
-def build_network(recipe: recipes.NetworkRecipe) -> Network:
+def build_network(recipe: recipes.NetworkRecipe, answers: int = 1) -> Network:
     channels = len(SEQUENCES) * (2 * recipe.context_slices + 1)
     match recipe:
-        case recipes.LocaliserRecipe() | recipes.FCNRecipe():
+        case recipes.LocaliserRecipe():
+            return (LightFCN if recipe.layers == "light" else FCN)(channels, recipe.width, answers)
+        case recipes.FCNRecipe():
             return FCN(channels, recipe.width)
         case recipes.DCNetRecipe():
             return DCNet(channels, **recipe.model_dump(exclude=set(recipes.NetworkRefinerRecipe.model_fields)))

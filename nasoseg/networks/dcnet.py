@@ -64,7 +64,7 @@ class DenseBlock(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        is_inferring = not (self.training or torch.is_grad_enabled() or torch.jit.is_tracing())
+        is_inferring = not (self.training or torch.is_grad_enabled() or torch.compiler.is_exporting())
         if is_inferring and memory_format(features.device) == torch.channels_last:
             return self._fill_buffer(features)
         for layer in self.layers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +20,9 @@ class FCN(Network):
     encoder: nn.ModuleList
     decoder: nn.ModuleList
 
-    def __init__(self, channels: int, width: int = 32) -> None:
+    def __init__(self, channels: int, width: int = 32, answers: int = 1) -> None:
         super().__init__()
-        deep = 4 * width
+        deep, self.answers = 4 * width, answers
         self.encoder = nn.ModuleList(
             [
                 ConvUnit(channels, width, 3),
@@ -32,7 +33,12 @@ class FCN(Network):
         )
         # One logit is the paper's two-class softmax with one class fixed at zero.
         self.decoder = nn.ModuleList(
-            [ConvUnit(deep, deep, 7), ConvUnit(deep, 2 * width, 5), ConvUnit(2 * width, width, 3), logit_layer(width)]
+            [
+                ConvUnit(deep, deep, 7),
+                ConvUnit(deep, 2 * width, 5),
+                ConvUnit(2 * width, width, 3),
+                logit_layer(width, answers),
+            ]
         )
 
     def forward(self, features: Tensor) -> Tensor:
@@ -45,6 +51,36 @@ class FCN(Network):
         features = bottom(features)
         for unit in upward:
             features = unit(functional.interpolate(features, scale_factor=2)) + skips.pop()
+        return classifier(features)
+
+
+class LightFCN(Network):
+    """The same in 3×3 kernels, narrowed before each upsampling: a third of the work. A fourth pooling sees more."""
+
+    stride = 16
+    encoder: nn.ModuleList
+    decoder: nn.ModuleList
+
+    def __init__(self, channels: int, width: int, answers: int = 1) -> None:
+        super().__init__()
+        widths, self.answers = [width * times for times in (1, 2, 3, 4, 6)], answers
+        self.encoder = nn.ModuleList(
+            [ConvUnit(channels, width, 3), *(_two_convolutions(*pair) for pair in pairwise(widths))]
+        )
+        steps = (
+            nn.ModuleList([ConvUnit(deep, fine, 1), ConvUnit(fine, fine, 3)]) for deep, fine in pairwise(widths[::-1])
+        )
+        self.decoder = nn.ModuleList([*steps, logit_layer(width, answers)])
+
+    def forward(self, features: Tensor) -> Tensor:
+        skips = [self.encoder[0](features)]
+        for level in self.encoder[1:]:
+            skips.append(level(functional.avg_pool2d(skips[-1], 2)))
+        *steps, classifier = self.decoder
+        features = skips.pop()
+        for narrow, join in cast(list[nn.ModuleList], steps):
+            skip = skips.pop()
+            features = join(functional.interpolate(narrow(features), skip.shape[2:]) + skip)
         return classifier(features)
 
 

@@ -14,14 +14,16 @@ _INITIAL_NORM = 2.0
 
 
 class Network(nn.Module):
-    """Takes slices (batch, channel, row, column) to logits (batch, output, row, column); output 0 is the answer.
+    """Takes slices (batch, channel, row, column) to logits (batch, output, row, column).
 
+    The first outputs are the answer: one, or a localiser's one for each structure.
     Rows and columns are multiples of `stride`.
     """
 
     stride: int
     encoder: nn.Module
     decoder: nn.Module
+    answers = 1
 
 
 def as_input(slabs: Tensor, present: Tensor) -> Tensor:
@@ -41,12 +43,12 @@ class ConvUnit(nn.Sequential):
         super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def logit_layer(inputs: int) -> nn.Conv2d:
+def logit_layer(inputs: int, outputs: int = 1) -> nn.Conv2d:
     """Half the inputs start firmly for the tumour and half against it.
 
     Small random weights can all turn negative in the first steps, and the network then never draws.
     """
-    layer = nn.Conv2d(inputs, 1, 1)
+    layer = nn.Conv2d(inputs, outputs, 1)
     assert layer.bias is not None
     nn.init.constant_(layer.weight[:, ::2], _INITIAL_NORM / inputs**0.5)
     nn.init.constant_(layer.weight[:, 1::2], -_INITIAL_NORM / inputs**0.5)

@@ -38,7 +38,7 @@ def context_indices(centres: ArrayLike, context_slices: int, slice_mm: float, sl
 def predict_slices(
     runtime: Runtime, image: Array, present: ArrayLike, slabs: Array, *, mirror: bool, smallest_px: int = 0
 ) -> Array:
-    """The probability (slab, row, column) for each row of slice indices in `slabs`.
+    """The probability (slab, row, column), or (slab, structure, row, column), for each row of indices in `slabs`.
 
     `image` is (slice, sequence, row, column). With `mirror`, each answer is averaged with that for the mirror image.
     """

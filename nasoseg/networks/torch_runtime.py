@@ -33,7 +33,8 @@ class TorchRuntime(nn.Module):
         self.batch_pixels = _BATCH_PIXELS[self.device.type]
 
     def forward(self, slabs: Tensor, present: Tensor) -> Tensor:
-        return self.network(as_input(slabs, present))[:, 0].float().sigmoid()
+        logits = self.network(as_input(slabs, present))
+        return (logits if getattr(self.network, "answers", 1) > 1 else logits[:, 0]).float().sigmoid()
 
     @torch.inference_mode()
     def probabilities(self, image: Array, batches: list[Array], present: Array) -> Array:
@@ -47,8 +48,7 @@ def as_onnx(network: Network, recipe: NetworkRecipe) -> bytes:
     # Export takes equal sizes to be bound to each other, so these match no other by chance.
     slabs = torch.zeros(13, 2 * recipe.context_slices + 1, len(SEQUENCES), 7 * network.stride, 11 * network.stride)
     inputs = {"slabs": (slabs, (0, 3, 4)), "present": (torch.ones(len(SEQUENCES)), ())}
-    design = recipe.model_dump(exclude={"training", "mirror", "localiser_weight"})
-    return exported(TorchRuntime(network).cpu().eval(), inputs, design)
+    return exported(TorchRuntime(network).cpu().eval(), inputs, recipe.design)
 
 
 def exported(module: nn.Module, inputs: Mapping[str, tuple[Tensor, tuple[int, ...]]], design: object) -> bytes:

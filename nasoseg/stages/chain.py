@@ -1,13 +1,16 @@
 """A recipe's stages, together."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
 
+from nasoseg.case import PRIMARY
 from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UserError
-from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Recipe, RefinerRecipe
+from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Postprocessing, Recipe, RefinerRecipe
 from nasoseg.stages.localiser import Localiser
 from nasoseg.stages.multiview_refiner import MultiViewRefiner
 from nasoseg.stages.network_stage import NetworkRefiner, NetworkStage
@@ -21,9 +24,19 @@ Stage = Localiser | NetworkRefiner | Refiner
 
 @dataclass(frozen=True)
 class Chain:
+    """The localiser tells `structures` apart, and a refiner outlines any. `thresholds` go by refiner and structure."""
+
     recipe: Recipe
     localiser: Localiser | None
     refiners: dict[str, NetworkRefiner | Refiner]
+    structures: tuple[str, ...] = (PRIMARY,)
+    thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    def cleaning(self, refiner: str, place: int = 0) -> Postprocessing:
+        """For the structure at this place."""
+        own = self.recipe.postprocessing
+        threshold = self.thresholds.get(refiner, {}).get(self.structures[place], own.threshold)
+        return own.model_copy(update={"threshold": threshold})
 
     @property
     def stages(self) -> dict[str, Stage]:
@@ -33,26 +46,36 @@ class Chain:
         for name, stage in self.stages.items():
             stage.save(weights_file(folder, name))
 
-    def load(self, folder: Path, *, networks_only: bool = False) -> None:
-        """`networks_only` is for fine-tuning, in which any other stage is fitted afresh."""
+    def load(self, folder: Path) -> None:
         for name, stage in self.stages.items():
-            try:
-                if networks_only and isinstance(stage, NetworkStage):
-                    stage.load(weights_file(folder, name), to_train=True)
-                elif not networks_only:
-                    stage.load(weights_file(folder, name))
-            except (OSError, SafetensorError, RuntimeError, KeyError, ValueError) as error:
-                if is_out_of_memory(error):
-                    raise
-                problem = "does not hold the network that the recipe describes; use the recipe it was trained with."
-                raise UserError(weights_file(folder, name), problem) from error
+            with _fitting(path := weights_file(folder, name)):
+                stage.load(path)
+
+    def start_from(self, folder: Path, structures: Sequence[str], names: Collection[str] | None = None) -> None:
+        """Networks begin as those of a model of `structures`. A structure that it lacks begins as its first."""
+        answers = [structures.index(name) if name in structures else 0 for name in self.structures]
+        for name, stage in self.stages.items():
+            if isinstance(stage, NetworkStage) and (names is None or name in names):
+                with _fitting(path := weights_file(folder, name)):
+                    stage.start_from(path, answers if stage is self.localiser else ())
 
 
-def build_chain(recipe: Recipe, device: str) -> Chain:
+@contextmanager
+def _fitting(weights: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError, KeyError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        problem = "does not hold the network that the recipe describes; use the recipe it was trained with."
+        raise UserError(weights, problem) from error
+
+
+def build_chain(recipe: Recipe, device: str, structures: tuple[str, ...] = (PRIMARY,)) -> Chain:
     """The stages, untrained."""
-    localiser = Localiser(recipe.localiser, device) if recipe.localiser else None
+    localiser = Localiser(recipe.localiser, device, structures) if recipe.localiser else None
     refiners = {name: _build_refiner(name, table, device) for name, table in recipe.refiners.by_name().items()}
-    return Chain(recipe, localiser, refiners)
+    return Chain(recipe, localiser, refiners, structures)
 
 
 def check_trainable(recipe: Recipe) -> None:

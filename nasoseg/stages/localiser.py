@@ -1,12 +1,13 @@
 """The first stage: an FCN that says roughly where the tumour may be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import ceil
 
 import numpy as np
 
-from nasoseg.case import WorkingImage
+from nasoseg.case import NODES, PRIMARY, WorkingImage
 from nasoseg.geometry.boxes import bounding_box, box_between, box_limits, enclosing, grown, overlap
 from nasoseg.geometry.masks import connected_regions
 from nasoseg.grid import Array, Box, Grid
@@ -15,27 +16,40 @@ from nasoseg.stages.network_stage import Example, NetworkStage
 from nasoseg.stages.refiner import BoxedCase
 
 _FAINTEST_CANDIDATE = 0.02
+_MOST_NODES = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Localisation:
-    """The probability on the working grid, and a tight box round each candidate region, best first."""
+    """The probability on the working grid, and a tight box round each candidate region, best first.
+
+    With several structures, that is the probability of any, and `by_structure` is (structure, slice, row, column).
+    """
 
     probability: Array
     boxes: tuple[Box, ...]
+    by_structure: Array | None = None
 
 
 class Localiser(NetworkStage):
     recipe: LocaliserRecipe
 
+    def __init__(self, recipe: LocaliserRecipe, device: str, structures: Sequence[str] = (PRIMARY,)) -> None:
+        super().__init__(recipe, device, len(structures))
+        self.structures = tuple(structures)
+
     def predict(self, image: WorkingImage) -> Localisation:
         slices, rows, columns = image.grid.shape
         coarse = self._predict(image, self._shrunk(image.voxels), slice(0, slices))
+        coarse = coarse.reshape(slices, self.answers, *coarse.shape[-2:]).swapaxes(0, 1)
         fine = self._enlarging(rows) @ coarse @ self._enlarging(columns).T
         scale = (1, self.recipe.coarseness, self.recipe.coarseness)
-        limits = map(box_limits, self._candidates(coarse))
+        found = (self._candidates(one, is_single(self.structures, place)) for place, one in enumerate(coarse))
+        limits = (box_limits(box) for boxes in found for box in boxes)
         boxes = [box_between(starts * scale, stops * scale, image.grid.shape) for starts, stops in limits]
-        return Localisation(fine, self._joined(boxes, image.grid))
+        if self.answers == 1:
+            return Localisation(fine[0], self._joined(boxes, image.grid))
+        return Localisation(np.minimum(fine.sum(0), 1), self._joined(boxes, image.grid), fine)
 
     def margin(self, grid: Grid) -> tuple[int, int, int]:
         """By how many slices, rows and columns a box grows each way."""
@@ -45,12 +59,13 @@ class Localiser(NetworkStage):
     def grown(self, box: Box, grid: Grid) -> Box:
         return grown(box, self.margin(grid), self.margin(grid), grid.shape)
 
-    def _candidates(self, probability: Array) -> list[Box]:
-        # Where nothing passes the threshold, the refiner still gets to judge the likeliest place.
-        threshold = max(min(self.recipe.threshold, probability.max() / 2), _FAINTEST_CANDIDATE)
+    def _candidates(self, probability: Array, is_single: bool) -> list[Box]:
+        # Where nothing passes the threshold, the refiner still gets to judge the likeliest place for a primary.
+        likeliest = max(min(self.recipe.threshold, probability.max() / 2), _FAINTEST_CANDIDATE)
+        threshold, most = (likeliest, self.recipe.candidates) if is_single else (self.recipe.threshold, _MOST_NODES)
         regions, boxes = connected_regions(probability >= threshold)
         evidence = [(probability[box][regions[box] == number] ** 2).sum() for number, box in enumerate(boxes, 1)]
-        return [boxes[index] for index in np.argsort(evidence)[::-1][: self.recipe.candidates]]
+        return [boxes[index] for index in np.argsort(evidence)[::-1][:most]]
 
     def _joined(self, boxes: list[Box], grid: Grid) -> tuple[Box, ...]:
         """A region within a better one's margin is likely a part of it, and is refined with it."""
@@ -79,8 +94,15 @@ class Localiser(NetworkStage):
 
     def example(self, boxed: BoxedCase) -> Example:
         case = boxed.case
-        label = _rectangles(case.label) if self.recipe.target == "rectangle" else case.label
-        return Example(case.image, self._shrunk(case.image.voxels), self._shrunk(label))
+        painted = _rectangles if self.recipe.target == "rectangle" else np.asarray
+        labels = [case.label, *map(case.others.get, self.structures[1:])]
+        shrunk = [None if label is None else self._shrunk(painted(label)) for label in labels]
+        return Example(case.image, self._shrunk(case.image.voxels), shrunk)
+
+
+def is_single(structures: Sequence[str], place: int) -> bool:
+    """A primary tumour is one component. Of nodes, and of any further structure, there may be many."""
+    return place == 0 and structures[0] != NODES
 
 
 def _rectangles(label: Array) -> Array:

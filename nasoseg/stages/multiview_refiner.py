@@ -51,8 +51,9 @@ class MultiViewRefiner:
         wanted = (shares * settings.samples).round().astype(int)
         # Cases with a tumour come first, so that a fit cut short by the clock has both classes.
         cases = [training[index] for index in rng.permutation(len(training))]
-        cases.sort(key=lambda boxed: not _has_tumour(boxed))
-        cases_left = cases_in_all = np.array([len(cases), sum(map(_has_tumour, cases))])
+        with_tumour = {id(boxed) for boxed in cases if _has_tumour(boxed)}
+        cases.sort(key=lambda boxed: id(boxed) not in with_tumour)
+        cases_left = cases_in_all = np.array([len(cases), len(with_tumour)])
         features, labels = [], []
         for done, boxed in enumerate(cases, 1):
             drawn = self._sample(boxed, np.ceil(wanted / cases_left.clip(1)).astype(int), rng)

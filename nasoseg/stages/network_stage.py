@@ -28,19 +28,22 @@ GRAPH_KEY, STRIDE_KEY = "onnx.graph", "onnx.stride"
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A training case as the network sees it: `planes` and `label` may be coarser in plane than `image`."""
+    """A training case as the network sees it: `planes` and `labels` may be coarser in plane than `image`.
+
+    There is a label for each of the network's answers, or None where that structure was never drawn.
+    """
 
     image: WorkingImage
     planes: Array
-    label: Array
+    labels: Sequence[Array | None]
     boxes: Sequence[Box] = ()
 
 
 class NetworkStage:
     recipe: NetworkRecipe
 
-    def __init__(self, recipe: NetworkRecipe, device: str) -> None:
-        self.recipe, self.device = recipe, device
+    def __init__(self, recipe: NetworkRecipe, device: str, answers: int = 1) -> None:
+        self.recipe, self.device, self.answers = recipe, device, answers
         self._stored: dict[str, Array] = {}
 
     @cached_property
@@ -49,7 +52,7 @@ class NetworkStage:
 
         from nasoseg.networks.build import build_network
 
-        network = build_network(self.recipe)
+        network = build_network(self.recipe, self.answers)
         if weights := {name: array for name, array in self._stored.items() if name not in (GRAPH_KEY, STRIDE_KEY)}:
             network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network.to(self.device)
@@ -71,15 +74,26 @@ class NetworkStage:
         graph = np.frombuffer(as_onnx(self.network, self.recipe), np.uint8)
         path.write_bytes(save(arrays | {GRAPH_KEY: graph, STRIDE_KEY: np.array(self.network.stride)}))
 
-    def load(self, path: Path, *, to_train: bool = False) -> None:
+    def load(self, path: Path) -> None:
         """Build at once what will be used, so that a file that does not fit the recipe fails here."""
         self._stored = load_file(path)
         vars(self).pop("network", None)
         vars(self).pop("runtime", None)
-        _ = self.network if to_train else self.runtime
+        _ = self.runtime
+
+    def start_from(self, path: Path, answers: Sequence[int] = ()) -> None:
+        """Take a trained stage's weights. `answers` says which of its answers each of ours begins as."""
+        self._stored = load_file(path)
+        vars(self).pop("network", None)
+        if answers:
+            last = max(name for name in self._stored if name.startswith("decoder."))
+            for part in ("weight", "bias"):
+                name = f"{last.rpartition('.')[0]}.{part}"
+                self._stored[name] = self._stored[name][list(answers)]
+        self.to_train()
 
     def example(self, boxed: BoxedCase) -> Example:
-        return Example(boxed.case.image, boxed.case.image.voxels, boxed.case.label, boxed.boxes)
+        return Example(boxed.case.image, boxed.case.image.voxels, [boxed.case.label], boxed.boxes)
 
     def to_train(self) -> "Network":
         """The network, with all forgotten that was made from its present weights."""
@@ -97,7 +111,7 @@ class NetworkStage:
         # Only a network that has met heads every way up can be asked about one that is turned over.
         if mirror and training.augmentation.rotation_deg == 180 and "head-foot" in training.augmentation.flips:
             turned = predict(planes.swapaxes(2, 3), image.present, slabs[:, ::-1])
-            probability = (probability + turned.swapaxes(1, 2)) / 2
+            probability = (probability + turned.swapaxes(-1, -2)) / 2
         return probability
 
 

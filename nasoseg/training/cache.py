@@ -1,12 +1,13 @@
 """The prepared cache: a cohort as plain arrays on the working grid, with no DICOM header in it."""
 
+import io
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
@@ -82,10 +83,42 @@ def read_index(folder: Path) -> CacheIndex:
         raise UserError(folder / INDEX_FILE, "is damaged or from another release; run prepare again.") from error
 
 
-def read_case(folder: Path, entry: CacheEntry) -> PreparedCase:
+class LazyCase(PreparedCase):
+    """A case that is loaded when it is looked at. Only the latest few stay in memory, however large the cohort."""
+
+    def __init__(self, load: Callable[[], PreparedCase]) -> None:
+        object.__setattr__(self, "_load", load)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_recent(self._load), name)
+
+
+@lru_cache(maxsize=32)
+def _recent(load: Callable[[], PreparedCase]) -> PreparedCase:
+    return load()
+
+
+def lazy_cases(folder: Path, spool: IO[bytes] | None = None) -> list[tuple[CacheEntry, PreparedCase]]:
+    """With a `spool`, the cases are copied into that file, and outlive the folder."""
+
+    def loader(entry: CacheEntry) -> Callable[[], PreparedCase]:
+        if not spool:
+            return partial(read_case, folder, entry)
+        start, size = spool.seek(0, io.SEEK_END), spool.write(_case_file(folder, entry.number).read_bytes())
+
+        def load() -> PreparedCase:
+            spool.seek(start)
+            return read_case(folder, entry, io.BytesIO(spool.read(size)))
+
+        return load
+
+    return [(entry, LazyCase(loader(entry))) for entry in read_index(folder).cases]
+
+
+def read_case(folder: Path, entry: CacheEntry, content: IO[bytes] | None = None) -> PreparedCase:
     path = _case_file(folder, entry.number)
     try:
-        with np.load(path) as arrays:
+        with np.load(content or path) as arrays:
             image, label = arrays["image"], arrays["label"]
             others = {name: arrays[f"arr_{place}"] for place, (name, _) in enumerate(entry.others_ml)}
         if _checksum([image, label, *others.values()]) != entry.checksum:

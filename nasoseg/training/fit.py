@@ -2,22 +2,23 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from nasoseg.errors import Progress
 from nasoseg.geometry.boxes import whole_box
-from nasoseg.geometry.masks import dice
-from nasoseg.inference.outline import Stopwatch, outline
-from nasoseg.stages.chain import LOCALISER, Chain, Stage
+from nasoseg.inference.model import DEMO, bundled_models, load_model
+from nasoseg.stages.chain import LOCALISER, Chain, Stage, build_chain
 from nasoseg.stages.localiser import Localiser
 from nasoseg.stages.network_stage import NetworkStage
 from nasoseg.stages.refiner import BoxedCase, Epoch, PreparedCase, Run
-from nasoseg.training.cache import CacheEntry
+from nasoseg.training.cache import CacheEntry, LazyCase
 
 _FEWEST_PATIENTS_TO_HOLD_OUT = 4
 _MOST_HELD_OUT = 30
+_MOST_BYTES = 4e9  # of the cases that a network draws its patches from
 
 
 def held_out_patients(entries: Sequence[CacheEntry], share: float, seed: int) -> set[int]:
@@ -73,6 +74,20 @@ def fit_chain(
     return {name: history[name] for name in chain.stages}
 
 
+def pretrain(chain: Chain) -> None:
+    """If the recipe says so, each network that is built like the demonstration model's begins as that one."""
+    if chain.recipe.pretrained:
+        demo = load_model(bundled_models()[DEMO])
+        theirs = build_chain(demo.manifest.recipe, "cpu").stages
+        alike = [
+            name
+            for name, stage in chain.stages.items()
+            if isinstance(stage, NetworkStage) and isinstance(other := theirs.get(name), NetworkStage)
+            if stage.recipe.design == other.recipe.design
+        ]
+        chain.start_from(demo.folder, demo.manifest.structures, alike)
+
+
 def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[BoxedCase], run: Run) -> list[Epoch]:
     """Every network learns on the shared loop, and any other refiner in its own way."""
     if not isinstance(stage, NetworkStage):
@@ -84,20 +99,33 @@ def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[
 
     torch.manual_seed(run.seed)
     subjects, held_out = (
-        [make_subject(one.image, one.planes, one.label, one.boxes, stage.device) for one in map(stage.example, cases)]
+        [make_subject(stage.example(one), stage.device, _MOST_BYTES / len(training)) for one in cases]
         for cases in (training, validation)
     )
     return fit_network(stage.to_train(), stage.recipe, subjects, held_out, run)
 
 
-def validation_dice(chain: Chain, case: PreparedCase) -> float:
-    drawn = outline(case.image, chain, next(iter(chain.refiners)), case.image.grid, Stopwatch())
-    return dice(drawn.mask.voxels, case.label >= 0.5)
-
-
 def boxed_case(localiser: Localiser | None, case: PreparedCase) -> BoxedCase:
+    """A refiner learns all structures as one. Where one was never drawn, the localiser's finding stands in for it."""
     grid = case.image.grid
     if not localiser:
         return BoxedCase(case, [whole_box(grid.shape)])
-    boxes = [localiser.grown(box, grid) for box in localiser.predict(case.image).boxes]
-    return BoxedCase(case, boxes, lambda: localiser.predict(case.image).probability)
+    found = localiser.predict(case.image)
+    boxed = BoxedCase(
+        case, [localiser.grown(box, grid) for box in found.boxes], lambda: localiser.predict(case.image).probability
+    )
+    if found.by_structure is None:
+        return boxed
+    others = [
+        case.others.get(name, guess >= 0.5)
+        for name, guess in zip(localiser.structures, found.by_structure, strict=True)
+    ]
+    places = np.flatnonzero(lesions := np.minimum(sum(others[1:], case.label), 1))
+    shares = lesions.take(places)
+
+    def with_all_lesions() -> PreparedCase:
+        label = np.zeros(grid.shape, shares.dtype)
+        label.put(places, shares)
+        return PreparedCase(case.image, label)
+
+    return replace(boxed, case=LazyCase(with_all_lesions))

@@ -27,6 +27,7 @@ CHECKPOINT_SECONDS = 20.0
 _VALIDATION_BATCHES = 12
 _WARM_UP_SHARE = 0.03
 _PLATEAU_EPOCHS = 10
+_SURELY_NOT = -30.0
 
 
 class State(BaseModel):
@@ -107,9 +108,7 @@ def fit_network(
         inputs, truth = draw_batch(training, recipe, settings.augmentation, rng)
         with mixed_precision(device, precision):
             logits = network(inputs)
-        loss = integrated_loss(logits, truth, settings.class_balance)
-        if settings.patch_dice:
-            loss = loss + settings.patch_dice * patch_dice_loss(logits, truth)
+        loss = _loss(logits, truth, settings)
         scaler.scale(loss).backward()
         team.average_gradients(network)
         for optimiser in optimisers:
@@ -132,6 +131,17 @@ def fit_network(
             saved = state.seconds
         run.progress(f"Training {run.name}", state.share_done)
     return state.epochs
+
+
+def _loss(logits: Tensor, truth: Tensor, settings: Training) -> Tensor:
+    """Summed over the structures. One that was never drawn for a patient is taken as rightly answered."""
+    if truth.shape[1] > 1:
+        logits, truth = torch.where(truth < 0, _SURELY_NOT, logits), truth.clamp(min=0)
+        return torch.stack(
+            [_loss(*one, settings) for one in zip(logits.split(1, 1), truth.split(1, 1), strict=True)]
+        ).sum()
+    loss = integrated_loss(logits, truth, settings.class_balance)
+    return loss + settings.patch_dice * patch_dice_loss(logits, truth) if settings.patch_dice else loss
 
 
 def _learning_rate(settings: Training, state: State) -> float:
@@ -162,7 +172,7 @@ def _dice(network: Network, batches: Sequence[tuple[Tensor, Tensor]], precision:
     network.eval()
     for inputs, truth in batches:
         with mixed_precision(inputs.device, precision):
-            drawn = network(inputs)[:, :1] > 0
+            drawn = (network(inputs)[:, : truth.shape[1]] > 0) & (truth >= 0)
         shared += int((drawn & (truth >= 0.5)).sum())
         total += int(drawn.sum() + (truth >= 0.5).sum())
     network.train()

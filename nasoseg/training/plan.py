@@ -65,7 +65,7 @@ def earlier_plan(folder: Path, options: TrainOptions) -> TrainingPlan | None:
         except (OSError, ValidationError) as error:
             raise UserError(unfinished / _PLAN_FILE, "is missing or damaged; start again with `overwrite`.") from error
         if not plan.moments and cache.is_cache(old := unfinished / _OLD_CACHE_FOLDER):
-            return plan.model_copy(update={"moments": _moments(read_cases(old))})
+            return plan.model_copy(update={"moments": _moments(cache.lazy_cases(old))})
         return plan
     if options.resume and (folder / MANIFEST_FILE).exists():
         manifest = open_model(folder).manifest
@@ -107,10 +107,6 @@ def make_plan(data: Path, folder: Path, options: TrainOptions, earlier: Training
     return plan
 
 
-def read_cases(folder: Path) -> Cases:
-    return [(entry, cache.read_case(folder, entry)) for entry in cache.read_index(folder).cases]
-
-
 def with_data(
     plan: TrainingPlan, digest: str, cases: Cases, folder: Path, earlier: TrainingPlan | None
 ) -> TrainingPlan:
@@ -128,7 +124,7 @@ def _moments(cases: Cases) -> tuple[float, ...]:
     moments: list[float] = []
     for entry, case in cases:
         moments += [entry.patient, entry.tumour_ml]
-        for volume in (*case.image.voxels[..., ::2, ::2].swapaxes(0, 1), case.label):
+        for volume in (*case.image.voxels[..., ::2, ::2].swapaxes(0, 1), case.label, *case.others.values()):
             volume = volume.astype(np.float32)
             profiles = [volume.sum(axes, np.float64) for axes in ((1, 2), (0, 2), (0, 1))]
             moments.append(float(volume.mean()))

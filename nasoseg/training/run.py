@@ -9,8 +9,8 @@ from statistics import mean
 from typing import Unpack
 
 from nasoseg import __version__
-from nasoseg.atomic import clear_leftovers, remove_whole, set_aside, sha256_of, staging_beside, whole_folder
-from nasoseg.case import SEQUENCES, CohortKeywords
+from nasoseg.atomic import clear_leftovers, remove_whole, set_aside, sha256_of, staging_beside, whole_folder, writing
+from nasoseg.case import PRIMARY, SEQUENCES, CohortKeywords
 from nasoseg.devices import device_name
 from nasoseg.errors import Place, Progress, Tell, silent, unheard
 from nasoseg.inference.model import (
@@ -20,18 +20,18 @@ from nasoseg.inference.model import (
     Model,
     Request,
     StageRecord,
-    Validation,
     learn_appearance,
     load_model,
     open_model,
 )
-from nasoseg.recipe import GridRecipe
-from nasoseg.stages.chain import build_chain, check_trainable, weights_file
+from nasoseg.recipe import GridRecipe, Recipe
+from nasoseg.stages.chain import Chain, build_chain, check_trainable, weights_file
 from nasoseg.stages.refiner import Epoch
 from nasoseg.training import cache, team
 from nasoseg.training.cache import CacheEntry
+from nasoseg.training.calibration import calibrate, validation_of
 from nasoseg.training.card import CARD_FILE, CURVE_FILE, model_card, write_learning_curve
-from nasoseg.training.fit import fit_chain, held_out_patients, validation_dice
+from nasoseg.training.fit import fit_chain, held_out_patients, pretrain
 from nasoseg.training.plan import (
     Cases,
     Prepare,
@@ -42,14 +42,13 @@ from nasoseg.training.plan import (
     check_model_replaceable,
     earlier_plan,
     make_plan,
-    read_cases,
     store_plan,
     stored_manifest,
     with_data,
 )
 
 # Kept back from a time budget for starting, scoring the held-out patients and saving.
-_CLOSING_S, _CLOSING_S_PER_CASE = 8.0, 2.0
+_CLOSING_S, _CLOSING_S_PER_CASE = 8.0, 3.0
 _SPOT_CHECKS = 2
 
 
@@ -79,23 +78,30 @@ def train(
         )
 
     check_minutes(minutes=minutes)
-    with team.joined(device) as device:
+    with team.joined(device) as device, ExitStack() as held:
         options = TrainOptions(recipe, minutes, seed, start_from, resume, overwrite, device)
         _train(
-            Path(data), Path(output), options, prepare, *((progress, tell) if team.is_leader() else (silent, unheard))
+            Path(data),
+            Path(output),
+            options,
+            prepare,
+            held,
+            *((progress, tell) if team.is_leader() else (silent, unheard)),
         )
         with team.in_step():
             return open_model(Path(output))
 
 
-def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, progress: Progress, tell: Tell) -> None:
+def _train(
+    data: Path, folder: Path, options: TrainOptions, prepare: Prepare, held: ExitStack, progress: Progress, tell: Tell
+) -> None:
     started, checkpoints = time.monotonic(), folder / UNFINISHED_FOLDER
     for home in (folder, folder.resolve().parent):
         clear_leftovers(home)
     earlier = earlier_plan(folder, options)
     plan = make_plan(data, folder, options, earlier)
     if earlier and earlier.is_finished:
-        with_data(plan, *_prepared_cases(data, folder, plan, prepare), folder, earlier)
+        with_data(plan, *_prepared_cases(data, folder, plan, prepare, held)[:2], folder, earlier)
         tell(f"{folder}: was finished before, so nothing was done.")
         return
     check_model_replaceable(folder, plan.recipe)
@@ -105,10 +111,11 @@ def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, pr
             if team.is_leader() and not earlier:
                 beginning.enter_context(begun(folder, plan))
         check_trainable(plan.recipe)
-        chain = build_chain(plan.recipe, options.device)
-        if parent:
-            chain.load(parent.folder, networks_only=True)
-        digest, cases = _prepared_cases(data, folder, plan, prepare)
+        _first_weights(plan.recipe, (PRIMARY,), parent, "cpu")  # a model that does not fit is refused at once
+        digest, cases, structures = _prepared_cases(data, folder, plan, prepare, held)
+    if len(structures) > 1 and not plan.recipe.localiser:
+        tell(f"Only {structures[0]} is learnt: it takes a localiser to tell structures apart, and the recipe has none.")
+    chain = _first_weights(plan.recipe, structures if plan.recipe.localiser else structures[:1], parent, options.device)
     plan = with_data(plan, digest, cases, folder, earlier)
     if team.is_leader():
         store_plan(folder, plan)
@@ -126,10 +133,12 @@ def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, pr
     if not team.is_leader():
         return
 
-    scores = tuple(round(validation_dice(chain, case), 4) for case in validation)
-    tumour_scores = [score for case, score in zip(validation, scores, strict=True) if (case.label >= 0.5).any()] or [
-        validation_dice(chain, case) for case in [one for one in training if (one.label >= 0.5).any()][:_SPOT_CHECKS]
-    ]
+    tumours = [case for entry, case in cases if entry.tumour_ml and entry.patient in held_out]
+    checked = validation + ([] if tumours else [case for entry, case in cases if entry.tumour_ml][:_SPOT_CHECKS])
+    calibrated = {name: calibrate(chain, name, checked, are_held_out=bool(tumours)) for name in chain.refiners}
+    _, scores = next(iter(calibrated.values()))
+    tumour_scores = [one.dice for case, one in zip(checked, scores, strict=True) if (case.label >= 0.5).any()]
+    scores, known = scores[: len(validation)], parent.manifest.fingerprints if parent else ()
     seen = {name for entry in trained_on for name in entry.sequences} | set(parent.manifest.sequences if parent else ())
     suppression = Counter(entry.fat_suppressed_t2 for entry in trained_on if entry.fat_suppressed_t2 is not None)
     with whole_folder(folder, last=MANIFEST_FILE) as staged:
@@ -143,8 +152,11 @@ def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, pr
             training_data=_described(trained_on, parent),
             appearance=appearance,
             seed=plan.seed,
-            validation=Validation(patients=len(held_out), dice_by_case=scores) if scores else None,
+            validation=validation_of(scores, len(held_out), chain.structures) if validation else None,
             tumour_dice=round(mean(tumour_scores or [0]), 4),
+            structures=chain.structures,
+            calibration={name: calibration for name, (calibration, _) in calibrated.items()},
+            fingerprints=tuple(sorted({*(one for entry, _ in cases for one in entry.fingerprints), *known})),
             request=Request(data=plan.data, parent=plan.parent, minutes=plan.minutes),
             stages={
                 name: StageRecord(
@@ -162,15 +174,28 @@ def _train(data: Path, folder: Path, options: TrainOptions, prepare: Prepare, pr
         tell(f"{folder}: learned nothing, and its results will be flagged; check the labels, or train for longer.")
 
 
-def _prepared_cases(data: Path, folder: Path, plan: TrainingPlan, prepare: Prepare) -> tuple[str, Cases]:
-    """With their digest. Images never enter the model's folder, and are off the disk before the training starts."""
+def _prepared_cases(
+    data: Path, folder: Path, plan: TrainingPlan, prepare: Prepare, held: ExitStack
+) -> tuple[str, Cases, tuple[str, ...]]:
+    """With their digest and structures. Images never enter the model's folder: they wait in a file with no name."""
     with ExitStack() as temporary:
+        spool = None
         if not cache.is_cache(data):
             if team.is_leader():
                 prepare(plan.recipe.grid, data := temporary.enter_context(staging_beside(folder)))
             data = team.leaders_path(data)
-        with team.in_step():
-            return sha256_of(data / cache.INDEX_FILE), read_cases(data)
+            spool = held.enter_context(TemporaryFile(dir=data.parent))
+        with team.in_step(), writing(folder):
+            return sha256_of(data / cache.INDEX_FILE), cache.lazy_cases(data, spool), cache.read_index(data).structures
+
+
+def _first_weights(recipe: Recipe, structures: tuple[str, ...], parent: Model | None, device: str) -> Chain:
+    chain = build_chain(recipe, device, structures)
+    if parent:
+        chain.start_from(parent.folder, parent.manifest.structures)
+    else:
+        pretrain(chain)
+    return chain
 
 
 def _make_way(folder: Path, manifest: Manifest, tell: Tell) -> None:

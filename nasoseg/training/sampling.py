@@ -5,6 +5,7 @@ Random numbers come from numpy and the pixels stay on their device, so a seed me
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -13,13 +14,16 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from nasoseg.case import SEQUENCES, TISSUE_LEVEL, WorkingImage
-from nasoseg.geometry.boxes import bounding_box, box_limits, whole_box
+from nasoseg.case import SEQUENCES, TISSUE_LEVEL
+from nasoseg.geometry.boxes import bounding_box, box_between, box_limits, box_voxels, enclosing, grown, whole_box
 from nasoseg.grid import Array, Box
 from nasoseg.networks.layers import as_input
 from nasoseg.networks.runtime import context_indices
 from nasoseg.recipe import Augmentation, NetworkRecipe
+from nasoseg.stages.network_stage import Example
 
+_LEVELS = 255
+_SURROUNDINGS = (2, 48, 48)
 _TUMOUR_POINTS = 4000
 _BOX_SHARE = 0.7  # of the patches not aimed at the tumour
 
@@ -30,41 +34,52 @@ UNCHANGED = Augmentation(
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A case ready for sampling: `image` is (slice, sequence, row, column) and `label` (slice, row, column)."""
+    """A case ready for sampling, in 8 bits: `image` is (slice, sequence, row, column) and `labels` (slice, structure,
+    row, column). `tumour_points` has an array for each structure that is there.
+    """
 
     image: Tensor
-    label: Tensor
+    labels: Tensor
     slice_mm: float
     present: tuple[bool, ...]
-    tumour_points: Array
+    is_drawn: tuple[bool, ...]
+    tumour_points: Sequence[Array]
     body: Box
     boxes: Sequence[Box]
 
 
-def make_subject(
-    source: WorkingImage, image: Array, label: Array, boxes: Sequence[Box] = (), device: str = "cpu"
-) -> Subject:
-    """`image` and `label` may be coarser in plane than `source`. `boxes` are the localiser's, right or wrong."""
-    points = np.argwhere(label > 0.25)
-    tissue = image.max(1) > TISSUE_LEVEL / 2
+def make_subject(example: Example, device: str = "cpu", most_bytes: float = inf) -> Subject:
+    """Only the head is kept, and only the surroundings of its labels and best box if that is over `most_bytes`."""
+    labels = np.stack([np.zeros_like(example.labels[0]) if one is None else one for one in example.labels], 1)
+    shape = example.planes[:, 0].shape
+    body = bounding_box(example.planes.max(1) > TISSUE_LEVEL / 2) or whole_box(shape)
+    wanted = [*filter(None, [bounding_box(labels.any(1))]), *example.boxes[:1]]
+    kept = grown(reduce(enclosing, wanted, body), (1, 8, 8), (1, 8, 8), shape)
+    if wanted and box_voxels(kept) * (len(SEQUENCES) + len(example.labels)) > most_bytes:
+        kept = grown(reduce(enclosing, wanted), _SURROUNDINGS, _SURROUNDINGS, shape)
+    image, labels = (array[kept[0], :, kept[1], kept[2]] for array in (example.planes, labels))
+    corner, points = box_limits(kept)[0], [np.argwhere(label > 0.25) for label in labels.swapaxes(0, 1)]
+    body, *boxes = (box_between(*(box_limits(box) - corner), image[:, 0].shape) for box in (body, *example.boxes))
+    planes, shares = (torch.as_tensor(array).mul(_LEVELS).round_().to(device, torch.uint8) for array in (image, labels))
     return Subject(
-        image=torch.as_tensor(image).to(device, torch.float16),
-        label=torch.as_tensor(label).to(device, torch.float16),
-        slice_mm=float(source.grid.spacing_mm[0]),
-        present=source.present,
-        tumour_points=points[:: len(points) // _TUMOUR_POINTS + 1].copy(),
-        body=bounding_box(tissue) or whole_box(tissue.shape),
-        boxes=boxes,
+        image=planes,
+        labels=shares,
+        slice_mm=float(example.image.grid.spacing_mm[0]),
+        present=example.image.present,
+        is_drawn=tuple(label is not None for label in example.labels),
+        tumour_points=[one[:: len(one) // _TUMOUR_POINTS + 1].astype(np.int16) for one in points if len(one)],
+        body=body if box_voxels(body) else whole_box(image[:, 0].shape),
+        boxes=[box for box in boxes if box_voxels(box)],
     )
 
 
 def draw_batch(
     subjects: Sequence[Subject], recipe: NetworkRecipe, augmentation: Augmentation, rng: Generator
 ) -> tuple[Tensor, Tensor]:
-    """A network's input, and the truth as (batch, 1, row, column)."""
+    """A network's input, and the truth as (batch, structure, row, column), which is -1 for one that was not drawn."""
     training, device = recipe.training, subjects[0].image.device
     side_px = int(rng.choice(training.patch_px))
-    patches, kept = [], []
+    patches, kept, is_drawn = [], [], []
     for offsets in patch_offsets(training.batch, side_px, augmentation, rng, device):
         subject = subjects[int(rng.integers(len(subjects)))]
         centre = _choose_centre(subject, side_px, training.tumour_share, rng)
@@ -74,17 +89,20 @@ def draw_batch(
             centre[0] = int(np.clip(centre[0] + rng.choice((-1, 1)), 0, len(subject.image) - 1))
             patch.lerp_(_cut(subject, centre, offsets, recipe.context_slices, order), rng.uniform(0, 0.5))
         patches.append(patch)
+        is_drawn.append(subject.is_drawn)
         kept.append(kept_sequences(subject.present, augmentation.sequence_dropout, rng))
-    stacked = torch.cat(patches)
-    slabs = vary_intensities(stacked[:, :-1].unflatten(1, (-1, len(SEQUENCES))), augmentation, rng)
-    return as_input(slabs, torch.as_tensor(np.array(kept), device=device)), stacked[:, -1:].contiguous()
+    stacked, structures = torch.cat(patches).div_(_LEVELS), len(is_drawn[0])
+    slabs = vary_intensities(stacked[:, :-structures].unflatten(1, (-1, len(SEQUENCES))), augmentation, rng)
+    truth = stacked[:, -structures:] - _tensor(np.logical_not(is_drawn), device)[..., None, None]
+    return as_input(slabs, torch.as_tensor(np.array(kept), device=device)), truth
 
 
 def _choose_centre(subject: Subject, side_px: int, tumour_share: float, rng: Generator) -> list[int]:
     """Never the middle of the true box, or the network would learn that the tumour sits there."""
     if len(subject.tumour_points) and rng.random() < tumour_share:
-        centre = rng.choice(subject.tumour_points) + rng.normal(0, (4 / subject.slice_mm, side_px / 7, side_px / 7))
-        return np.clip(centre.round(), 0, np.array(subject.label.shape) - 1).astype(int).tolist()
+        points = subject.tumour_points[int(rng.integers(len(subject.tumour_points)))]
+        centre = rng.choice(points) + rng.normal(0, (4 / subject.slice_mm, side_px / 7, side_px / 7))
+        return np.clip(centre.round(), 0, np.array(subject.image[:, 0].shape) - 1).astype(int).tolist()
     box = subject.body
     if subject.boxes and rng.random() < _BOX_SHARE:
         box = subject.boxes[int(rng.integers(len(subject.boxes)))]
@@ -94,13 +112,13 @@ def _choose_centre(subject: Subject, side_px: int, tumour_share: float, rng: Gen
 
 
 def _cut(subject: Subject, centre: list[int], offsets: Tensor, context_slices: int, order: int) -> Tensor:
-    """The slab's planes in `order` and then the label, sampled at `offsets` from `centre`: (1, plane, row, column)."""
+    """The slab's planes in `order` and then the labels, sampled at `offsets` from `centre`: (1, plane, row, column)."""
     slab = context_indices(centre[0], context_slices, subject.slice_mm, len(subject.image))[::order].tolist()
     _, row, column = centre
     reach = len(offsets)
     top, left = max(row - reach, 0), max(column - reach, 0)
     window = np.s_[..., top : row + reach, left : column + reach]
-    planes = torch.cat([*(subject.image[index][window] for index in slab), subject.label[centre[0], None][window]])
+    planes = torch.cat([*(subject.image[index][window] for index in slab), subject.labels[centre[0]][window]])
     rows, columns = planes.shape[1:]
     shift, size = offsets.new_tensor([[column - left + 0.5, row - top + 0.5], [columns, rows]])
     places = (offsets + shift) * (2 / size) - 1

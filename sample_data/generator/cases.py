@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from nasoseg.case import NODES
 from nasoseg.grid import Volume
 from nasoseg.io.nifti import Mark, write_nifti
 from sample_data.generator.dicom import mr_header, write_series
@@ -13,7 +14,7 @@ def write_nifti_case(folder: Path, phantom: Phantom) -> None:
     """Like a converter's output, the files name no frame of reference."""
     folder.mkdir(parents=True, exist_ok=True)
     grid = replace(phantom.label.grid, frame=None)
-    for name, volume in (*phantom.scans.items(), ("label", phantom.label)):
+    for name, volume in {**phantom.scans, **_labels(phantom)}.items():
         write_nifti(folder / f"{name}.nii.gz", Volume(volume.voxels, grid), mark=Mark.PHANTOM)
 
 
@@ -22,4 +23,9 @@ def write_dicom_case(folder: Path, phantom: Phantom, patient: str = "001") -> No
     for name, volume in phantom.scans.items():
         header = mr_header(patient, str(volume.grid.frame), name, fat_suppressed=name in phantom.fat_suppressed)
         write_series(folder / f"SE{header.SeriesNumber:04}", volume, header)
-    write_nifti(folder / "label.nii.gz", phantom.label, mark=Mark.PHANTOM)
+    for file, label in _labels(phantom).items():
+        write_nifti(folder / f"{file}.nii.gz", label, mark=Mark.PHANTOM)
+
+
+def _labels(phantom: Phantom) -> dict[str, Volume]:
+    return {"label": phantom.label} | ({NODES: phantom.nodes} if phantom.nodes else {})

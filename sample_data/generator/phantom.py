@@ -24,10 +24,11 @@ AXIAL_AXES = np.array([[0, 0, -1], [0, -1, 0], [1, 0, 0]])
 class Phantom:
     """The scans (int16) and the label (bool) share one grid."""
 
-    head: Head
+    head: Head | None
     scans: Mapping[SequenceName, Volume]
     label: Volume
     fat_suppressed: frozenset[SequenceName]
+    nodes: Volume | None = None
 
 
 def make_phantom(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from nasoseg.case import SEQUENCES
-from nasoseg.grid import Array
+from nasoseg.grid import Array, Shape
 from nasoseg.networks.window import MOST_SLICES
 from sample_data.generator.anatomy import paint_anatomy
 from sample_data.generator.canvas import Canvas
@@ -45,25 +45,30 @@ class Scene:
     spacing_mm: Array
 
 
-class _Block:
+class Block:
     """Points (superior, anterior, right) in mm, several deep in each slice, and the tissue at each."""
 
-    def __init__(self, rng: Generator, low_mm: Array, high_mm: Array) -> None:
-        self.rng, size, centre = rng, high_mm - low_mm, (low_mm + high_mm) / 2
-        slice_mm = max(rng.uniform(1, 3.5) if rng.random() < 0.2 else rng.uniform(3.5, 7), size[0] / MOST_SLICES)
-        self.slices, self.depths = int(size[0] / slice_mm) + 3, int(np.ceil(slice_mm / 2.4))
-        self.spacing_mm = np.array([slice_mm, *(1.75 * size[1:] / _SIDE_PX)])
-        self.shape = (self.slices * self.depths, _SIDE_PX, _SIDE_PX)
-        centre[0] += rng.uniform(-0.5, 0.5) * slice_mm
-        steps = self.spacing_mm / (self.depths, 1, 1)
+    def __init__(self, rng: Generator, middle_mm: Array, shape: Shape, spacing_mm: Array, lesion_mm: Array) -> None:
+        """`lesion_mm` has the two corners of the lesion's box."""
+        self.rng, self.spacing_mm, self.size_mm = rng, spacing_mm, lesion_mm[1] - lesion_mm[0]
+        self.slices, self.depths = shape[0], int(np.ceil(spacing_mm[0] / 2.4))
+        self.shape = (self.slices * self.depths, *shape[1:])
         self.axes = [
             (middle + (np.arange(count) - (count - 1) / 2) * step).astype(np.float32)
-            for middle, count, step in zip(centre, self.shape, steps, strict=True)
+            for middle, count, step in zip(middle_mm, self.shape, spacing_mm / (self.depths, 1, 1), strict=True)
         ]
-        self.centre_mm, self.radius_mm = centre, float(np.sqrt(size[1] * size[2]) / 2)
+        self.centre_mm, self.radius_mm = lesion_mm.mean(0), float(np.sqrt(self.size_mm[1:].prod()) / 2)
         self.z, self.y, self.x = np.ix_(*self.axes)
         self.regions = np.zeros(self.shape, np.uint8)
         self.kinds = list(T)
+
+    @classmethod
+    def round_lesion(cls, rng: Generator, lesion_mm: Array) -> "Block":
+        size, middle = lesion_mm[1] - lesion_mm[0], lesion_mm.mean(0)
+        slice_mm = max(rng.uniform(1, 3.5) if rng.random() < 0.2 else rng.uniform(3.5, 7), size[0] / MOST_SLICES)
+        middle[0] += rng.uniform(-0.5, 0.5) * slice_mm
+        spacing_mm = np.array([slice_mm, *(1.75 * size[1:] / _SIDE_PX)])
+        return cls(rng, middle, (int(size[0] / slice_mm) + 3, _SIDE_PX, _SIDE_PX), spacing_mm, lesion_mm)
 
     def noise(self, grain_mm: float, along_z: float = 1.5, *, by_slice: bool = False) -> Array:
         """A smooth random field of unit variance."""
@@ -93,7 +98,7 @@ class _Block:
         return kinds[self.rng.integers(len(kinds))]
 
     def by_slice(self, values: Array) -> Array:
-        return values.reshape(self.slices, self.depths, _SIDE_PX, _SIDE_PX).mean(1, dtype=np.float32)
+        return values.reshape(self.slices, self.depths, *self.shape[1:]).mean(1, dtype=np.float32)
 
     def uniform(self, low: float, high: float) -> float:
         return float(self.rng.uniform(low, high))
@@ -104,7 +109,7 @@ class _Block:
     def beside_lesion(self, away: float) -> tuple[Array, float]:
         """A point so many of the lesion's half widths from its centre, and the direction in which it lies."""
         angle = self.uniform(0, 2 * np.pi)
-        half_mm = self.spacing_mm[1:] * _SIDE_PX / 3.5
+        half_mm = self.size_mm[1:] / 2
         offset = [self.rng.normal(0, 0.3 * self.radius_mm), *(away * half_mm * (np.sin(angle), np.cos(angle)))]
         return self.centre_mm + offset, angle
 
@@ -112,22 +117,23 @@ class _Block:
 def make_scene(rng: Generator) -> Scene:
     while True:
         setting = rng.choice(["head", "tissues", "brain"], p=[0.41, 0.33, 0.26])
-        block, lesion = _lesion(rng, setting)
+        lobes = _lobes(rng, setting)
+        lesion = lesion_in(block := Block.round_lesion(rng, box_round(lobes)), lobes)
         if setting == "brain":
             _paint_brain(block, lesion)
         else:
-            airway = _paint_head(block, lesion) if setting == "head" else _paint_tissues(block, lesion)
-            lesion = _among_neighbours(block, lesion, airway)
+            airway = paint_head(block, lesion) if setting == "head" else _paint_tissues(block, lesion)
+            lesion = among_neighbours(block, lesion, airway)
         # What was cut off from a lesion of one piece stays as a look-alike.
         is_multifocal = setting == "brain" or rng.random() < 0.2
         label = block.by_slice(lesion > 0 if is_multifocal else cc3d.largest_k(lesion > 0, k=1, connectivity=26) > 0)
         if block.chance(0.55):
             label = _as_drawn(block, label)
         if (label > 0.4).sum((1, 2)).max() > 110:
-            return Scene(_acquire(block, lesion, is_brain=setting == "brain"), label, block.spacing_mm)
+            return Scene(acquire_block(block, lesion, is_brain=setting == "brain"), label, block.spacing_mm)
 
 
-def _as_drawn(block: _Block, label: Array) -> Array:
+def _as_drawn(block: Block, label: Array) -> Array:
     """A hand rounds an outline off, bridges its dents and errs outwards, but keeps out of the air."""
     smooth = _blurred(label, block.uniform(0.8, 1.2 + 0.15 * block.radius_mm) / block.spacing_mm[1:])
     rounded = (0.4 + 4 * (smooth - block.uniform(0.27, 0.42))).clip(0, 1)
@@ -135,12 +141,16 @@ def _as_drawn(block: _Block, label: Array) -> Array:
     return np.maximum(rounded, label) if block.chance(0.6) else rounded
 
 
-def _lesion(rng: Generator, setting: str) -> tuple[_Block, Array]:
+def _lobes(rng: Generator, setting: str) -> list[Lobe]:
     radius = float(np.exp(rng.uniform(np.log(5.5), np.log(28 if setting == "brain" else 22))))
     centre, side = np.zeros(3), int(rng.choice([-1, 1]))
     if setting == "head":
         site, spread, _ = _SITES[rng.choice(len(_SITES), p=[share for *_, share in _SITES])]
         centre = np.multiply(site, (1, 1, side)) + rng.normal(0, spread, 3)
+    return lobes_at(rng, centre, radius, side, setting)
+
+
+def lobes_at(rng: Generator, centre: Array, radius: float, side: int, setting: str) -> list[Lobe]:
     if setting != "brain" and rng.random() < 0.25:
         radius = max(radius, 9)
         lobes = _sheet(rng, centre, radius, turn=rng.normal(0, 0.4) if setting == "head" else rng.uniform(0, np.pi))
@@ -150,18 +160,26 @@ def _lesion(rng: Generator, setting: str) -> tuple[_Block, Array]:
             lobes += [(at * (1, 1, -1), radii * rng.uniform(0.45, 1), -turn) for at, radii, turn in lobes[:2]]
     if rng.random() < (0.55 if setting == "brain" else 0.25):
         lobes += [lobe for _ in range(rng.integers(1, 3)) for lobe in _offshoot(rng, centre, radius)]
+    return lobes
+
+
+def box_round(lobes: list[Lobe]) -> Array:
     reaches = []
     for at, (rz, ry, rx), turn in lobes:
         cos, sin = np.cos(turn), np.sin(turn)
         reach = np.array([rz, np.hypot(rx * sin, ry * cos), np.hypot(rx * cos, ry * sin)])
         reaches += [at - reach, at + reach]
-    block = _Block(rng, np.min(reaches, 0), np.max(reaches, 0))
+    return np.array([np.min(reaches, 0), np.max(reaches, 0)])
+
+
+def lesion_in(block: Block, lobes: list[Lobe]) -> Array:
+    radius = 0.65 * block.radius_mm
     thickness = max(float(radii[1]) for _, radii, _ in lobes)
     depths, fillet = [block.ellipsoid(*lobe) for lobe in lobes], thickness * block.uniform(0.03, 0.25)
     lesion = fillet * np.log(sum(np.exp((depth / fillet).clip(-30, 30)) for depth in depths)) - fillet / 3
     lesion += block.noise(radius * block.uniform(0.4, 0.9), 1) * (thickness * block.uniform(0.02, 0.2))
     lesion += block.noise(radius * block.uniform(0.15, 0.3), 1) * (thickness * block.uniform(0, 0.09))
-    return block, lesion
+    return lesion
 
 
 def _mass(rng: Generator, centre: Array, radius: float, side: int, most_stretch: float) -> list[Lobe]:
@@ -203,15 +221,22 @@ def _heading(rng: Generator) -> Array:
 def _head(number: int) -> tuple[Canvas, Array]:
     """A phantom's tissues, and the depth within its airways."""
     rng = np.random.default_rng(number)
-    canvas = Canvas(np.array([-85, -85, -90]), np.array([85, 100, 70]), 1, rng.integers(0, 1000, 3))
+    canvas = Canvas(np.array([-95, -125, -100]), np.array([95, 110, 70]), 1, rng.integers(0, 1000, 3))
     paint_anatomy(canvas, rng)
     is_air = canvas.labels == T.AIR
-    depth = ndimage.distance_transform_edt(is_air) - ndimage.distance_transform_edt(~is_air)
+    coarse = is_air[::2, ::2, ::2]
+    depth = 2 * (ndimage.distance_transform_edt(coarse) - ndimage.distance_transform_edt(~coarse))
+    depth = depth.astype(np.float32).repeat(2, 0).repeat(2, 1).repeat(2, 2)[*map(slice, is_air.shape)]
+    near = np.s_[50:140, 85:205, 55:145]  # the pharynx, where it must be exact
+    depth[near] = ndimage.distance_transform_edt(is_air[near]) - ndimage.distance_transform_edt(~is_air[near])
     return canvas, ndimage.gaussian_filter(depth, 0.7).astype(np.float16)
 
 
-def _paint_head(block: _Block, lesion: Array) -> Array:
-    """The phantoms' anatomy, warped, and pushed aside by the lesion. Returns the airway."""
+def paint_head(block: Block, lesion: Array, pose: Array | None = None) -> Array:
+    """The phantoms' anatomy, warped, and pushed aside by the lesion. Returns the airway.
+
+    `pose` (3×3) turns and scales the head about the nasopharynx.
+    """
     canvas, airways = _head(int(block.rng.integers(_HEADS)))
     push = block.uniform(0, 0.5) * np.exp(-((lesion.clip(None, 0) / block.radius_mm) ** 2))
     ruffle = block.noise(3) * block.uniform(0.2, 0.7)
@@ -219,19 +244,24 @@ def _paint_head(block: _Block, lesion: Array) -> Array:
         along - push * (along - middle) + block.noise(block.uniform(8, 20)) * block.uniform(1, 3) + ruffle
         for along, middle in zip((block.z, block.y, block.x), block.centre_mm.tolist(), strict=True)
     ]
+    if pose is not None:
+        points = list(np.tensordot(pose.astype(np.float32), points, 1))
     index = canvas.flat_index(points[::-1])
     block.regions = canvas.labels.take(index)
     airway = airways.take(index).astype(np.float32)
     if block.chance(0.5):  # a swollen wall narrows it
         block.paint(block.regions == T.AIR, block.any_of((T.MUCOSA, T.MUSCLE, T.GLAND, T.NODE)))
         airway -= block.uniform(0, 4)
-    for _ in range(block.rng.integers(0, 4)):  # real heads have more parts than the phantoms
-        patch = block.noise(block.uniform(4, 10), 2.5) > block.uniform(0.7, 1.4)
-        block.paint(patch & (airway < -1), block.any_of(_SOFT))
+    may_change = airway < -1
+    if pose is not None:  # a whole head must stay recognisable
+        may_change &= np.isin(list(T), (T.FAT, T.MUSCLE, T.GLAND)).take(canvas.labels.take(index))
+    for _ in range(block.rng.integers(0, 4 if pose is None else 3)):  # real heads have more parts than the phantoms
+        patch = block.noise(block.uniform(4, 10), 2.5) > block.uniform(0.7, 1.4) + 0.6 * (pose is not None)
+        block.paint(patch & may_change, block.any_of(_SOFT))
     return airway
 
 
-def _paint_tissues(block: _Block, lesion: Array) -> Array:
+def _paint_tissues(block: Block, lesion: Array) -> Array:
     """Compartments with planes of fat between them, and often an airway, which is returned."""
     grain = block.radius_mm * block.uniform(0.35, 1.1)
     wrap = block.uniform(0, 1.5) / block.radius_mm  # layers that follow the lesion, as displaced ones do
@@ -252,7 +282,7 @@ def _paint_tissues(block: _Block, lesion: Array) -> Array:
     return airway
 
 
-def _paint_brain(block: _Block, lesion: Array) -> None:
+def _paint_brain(block: Block, lesion: Array) -> None:
     """Folded layers, and swelling round the lesion that can be plainer than the lesion itself."""
     folds = abs(block.noise(block.uniform(6, 12), 1)) + 0.35 * block.noise(25, 1) + block.uniform(0, 0.3)
     block.regions[:] = T.WHITE_MATTER
@@ -268,7 +298,7 @@ def _paint_brain(block: _Block, lesion: Array) -> None:
             block.paint((block.ellipsoid(at, radii, angle + np.pi / 2, 0.5) > 0) & (lesion < 0), kind)
 
 
-def _among_neighbours(block: _Block, lesion: Array, airway: Array) -> Array:
+def among_neighbours(block: Block, lesion: Array, airway: Array) -> Array:
     """Let the lesion creep along the airway, stop at what resists it, and lie beside look-alikes."""
     rng, radius = block.rng, block.radius_mm
     if block.chance(0.45):
@@ -300,11 +330,11 @@ def _among_neighbours(block: _Block, lesion: Array, airway: Array) -> Array:
     airway = np.minimum(airway, np.maximum(-lesion, airway - block.uniform(0, 3) ** 2))
     lining_mm = block.uniform(0.4, 1.3) * block.chance(0.4)
     block.paint(airway > -lining_mm, T.MUCOSA)
-    block.paint(airway > 0, T.AIR if block.chance(0.93) else T.FLUID)
+    block.paint(airway > 0, T.FLUID if block.chance(0.07) and block.shape[1] == _SIDE_PX else T.AIR)
     return np.minimum(lesion, -airway - lining_mm)
 
 
-def _acquire(block: _Block, lesion: Array, *, is_brain: bool) -> Array:
+def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typical: bool = False) -> Array:
     """The three sequences. Their structure is shared, and their contrast is typical, loosely so, or anything."""
     rng, radius, kinds = block.rng, block.radius_mm, np.array(block.kinds)
     softness_mm = block.uniform(0.15, 0.8) * np.exp(block.uniform(0, 0.9) * block.noise(radius))
@@ -330,6 +360,7 @@ def _acquire(block: _Block, lesion: Array, *, is_brain: bool) -> Array:
     rough = block.by_slice(roughness.astype(np.float32).take(block.regions)) * (1 - is_air)
 
     looseness = block.uniform(0.05, 0.3) if block.chance(0.78) else None
+    looseness = 0.06 if is_typical else looseness
     does_enhance, images = block.chance(0.85), []
     for name in SEQUENCES:
         typical = signal(name, fat_suppressed=name != "T1" and not is_brain and block.chance(0.45))
@@ -362,7 +393,7 @@ def _acquire(block: _Block, lesion: Array, *, is_brain: bool) -> Array:
     return np.stack(images, 1)
 
 
-def _fibres(block: _Block) -> Array:
+def _fibres(block: Block) -> Array:
     """Streaks that run one way, as in muscle."""
     angle, wander = block.uniform(0, np.pi), block.noise(12, by_slice=True) * block.uniform(0.5, 3)
     across_mm = abs(block.x) * float(np.cos(angle)) + block.y * float(np.sin(angle)) + wander
@@ -375,6 +406,9 @@ def _mixed(rng: Generator, textures: list[Array], sizes: tuple[float, ...]) -> A
 
 
 def _blurred(planes: Array, sigma_px: Array) -> Array:
-    apart = np.subtract.outer(np.arange(_SIDE_PX), np.arange(_SIDE_PX))
-    rows, columns = (np.exp(-np.minimum((apart / sigma) ** 2 / 2, 30)).astype(np.float32) for sigma in sigma_px)
+    apart = (np.subtract.outer(np.arange(size), np.arange(size)) for size in planes.shape[-2:])
+    rows, columns = (
+        np.exp(-np.minimum((steps / sigma) ** 2 / 2, 30)).astype(np.float32)
+        for steps, sigma in zip(apart, sigma_px, strict=True)
+    )
     return (rows / rows.sum(1, keepdims=True)) @ planes @ (columns / columns.sum(0))

@@ -1,0 +1,96 @@
+"""Scoring a trained chain on held-out patients, and setting from them what depends on the disease."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+
+from nasoseg.grid import Array
+from nasoseg.inference.model import Calibration, Validation
+from nasoseg.inference.outline import Outline, Stopwatch, cleaned, run_stages
+from nasoseg.stages.chain import Chain
+from nasoseg.stages.refiner import PreparedCase
+
+_THRESHOLDS = np.arange(0.2, 0.71, 0.05).round(2).tolist()
+# On one patient, moving a threshold by 0.1 from the recipe's must gain this much Dice. More patients need less.
+_GAIN_NEEDED = 0.01
+_WELL_DRAWN_DICE = 0.5
+_DEVIATIONS, _LEAST_CONFIDENCE_DEVIATION, _LEAST_AGREEMENT_DEVIATION = 2, 0.03, 0.07
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`voxels` has, for each structure that was drawn: those in both masks twice, and those in each together."""
+
+    voxels: Mapping[str, tuple[int, int]]
+    confidence: float | None
+    agreement: float | None
+
+    @property
+    def dice(self) -> float:
+        """The primary's."""
+        return _aggregated([self], next(iter(self.voxels)))
+
+
+def calibrate(
+    chain: Chain, refiner: str, cases: Sequence[PreparedCase], *, are_held_out: bool
+) -> tuple[Calibration, list[Scored]]:
+    """With the cases' scores at the recipe's threshold, which, unlike the chosen one, was not fitted to them."""
+    usual = chain.recipe.postprocessing.threshold
+    tried = list(dict.fromkeys([usual, *(_THRESHOLDS if are_held_out else ())]))
+    scores: dict[float, list[Scored]] = {threshold: [] for threshold in tried}
+    for case in cases:
+        refined = run_stages(case.image, chain, refiner, Stopwatch())
+        truths = {name: label >= 0.5 for name, label in {chain.structures[0]: case.label, **case.others}.items()}
+        for threshold in tried:
+            trial = replace(chain, thresholds={refiner: dict.fromkeys(chain.structures, threshold)})
+            scores[threshold].append(
+                _scored(cleaned(refined, trial, refiner, refined.grid), truths, chain.structures[0])
+            )
+
+    def merit(name: str, threshold: float) -> float:
+        found = scores[threshold]
+        score = fmean([one.dice for one in found] or [0]) if name == chain.structures[0] else _aggregated(found, name)
+        return score - _GAIN_NEEDED * ((threshold - usual) / 0.1) ** 2 / max(len(cases), 1)
+
+    thresholds = {name: max(tried, key=partial(merit, name)) for name in chain.structures}
+    good = [one for one in scores[thresholds[chain.structures[0]]] if one.dice >= _WELL_DRAWN_DICE]
+    calibration = Calibration(
+        thresholds=thresholds,
+        low_confidence=_lower_limit([one.confidence for one in good], _LEAST_CONFIDENCE_DEVIATION),
+        low_agreement=_lower_limit([one.agreement for one in good], _LEAST_AGREEMENT_DEVIATION),
+    )
+    return calibration, scores[usual]
+
+
+def validation_of(scores: Sequence[Scored], patients: int, structures: Sequence[str]) -> Validation:
+    drawn = [name for name in structures[1:] if any(name in one.voxels for one in scores)]
+    return Validation(
+        patients=patients,
+        dice_by_case=tuple(round(one.dice, 4) for one in scores),
+        aggregated_dice={name: round(_aggregated(scores, name), 4) for name in drawn},
+    )
+
+
+def _scored(drawn: Outline, truths: Mapping[str, Array], primary: str) -> Scored:
+    masks = {primary: drawn.mask.voxels} | {other.name: other.volume.voxels for other in drawn.others}
+    voxels = {
+        name: (2 * np.count_nonzero(mask & truths[name]), np.count_nonzero(mask) + np.count_nonzero(truths[name]))
+        for name, mask in masks.items()
+        if name in truths
+    }
+    return Scored(voxels, drawn.kept.confidence if drawn.kept else None, drawn.agreement)
+
+
+def _aggregated(scores: Sequence[Scored], name: str) -> float:
+    shared, total = np.sum([(0, 0), *(one.voxels[name] for one in scores if name in one.voxels)], 0)
+    return float(shared / total) if total else 1.0
+
+
+def _lower_limit(values: Sequence[float | None], least_deviation: float) -> float:
+    """Below the usual range of well-drawn contours. With none of those, no result can pass for one."""
+    if not (known := [value for value in values if value is not None]):
+        return 1.0
+    return round(float(np.mean(known) - _DEVIATIONS * max(float(np.std(known)), least_deviation)), 3)
