@@ -56,7 +56,7 @@ class CohortKeywords(ScanOptions, total=False):
 
     label: int | Sequence[int] | None
     roi: str | Sequence[str] | None
-    structure: str | Sequence[str] | Mapping[str, object] | None
+    structure: str | Sequence[str] | None
     accepted: bool
     skip_bad: bool
 

@@ -97,7 +97,7 @@ def test_an_input_is_known_under_any_name(tmp_path, link):
 
 @pytest.mark.parametrize(
     ("text", "overwrite", "refusal"),
-    [("mine", True, "not written by"), ("mine", False, "not written by"), ("ours", False, "--overwrite")],
+    [("mine", True, "not written by"), ("mine", False, "not written by"), ("ours", False, "`overwrite`")],
 )
 def test_overwrite_reaches_only_earlier_outputs(tmp_path, text, overwrite, refusal):
     (target := tmp_path / "out").write_text(text)

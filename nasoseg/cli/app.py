@@ -15,11 +15,10 @@ import typer
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.atomic import clear_scratch
-from nasoseg.cli import contours, models
+from nasoseg.cli import contours, evaluation, models
 from nasoseg.cli.terminal import say, show
 from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UsageError, UserError
-from nasoseg.process import tune_process
 
 app = typer.Typer(
     help=f"Outline nasopharyngeal carcinoma on MRI. {DISCLAIMER}",
@@ -37,18 +36,17 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    tune_process(reads_scans=context.invoked_subcommand not in ("train", "models", "replicate"))
     clear_scratch()
 
 
 for module, names in (
     (contours, "segment complete preview inspect export convert"),
-    (models, "train prepare evaluate crossval replicate"),
+    (models, "train prepare crossval replicate"),
+    (evaluation, "evaluate"),
 ):
     for name in names.split():
         app.command()(getattr(module, name))

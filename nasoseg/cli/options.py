@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import typer
 
+from nasoseg.process import tune_process
+
 SCANS = "t1 t2 t1ce reference rules"
 LABELS = "label roi"
-COHORT = f"{SCANS} {LABELS} skip_bad"
+COHORT = f"{SCANS} {LABELS} structure accepted skip_bad"
 COMPARISON = f"{COHORT} folds minutes localiser_minutes device jobs scheduler"
 DATA = "Labelled patients: a folder, a zip, a CSV list, or 'public-npc'"
 _SOURCE = "a file, a folder, a series number, or 'none' to leave it out."
@@ -35,7 +37,7 @@ _SHARED = {
     "reference": _of_scans(
         str, "The sequence on which the contour lies. By default the first present of T1CE, T2, T1."
     ),
-    "rules": _of_scans(Path, "Your site file, with its names for series."),
+    "rules": _of_scans(Path, "Your site file, with its names for series and structures."),
     "label": _of_labels(
         list[int], "The tumour's value in labels that hold several. Repeat it to join.", min=1, metavar="VALUE"
     ),
@@ -44,6 +46,12 @@ _SHARED = {
         "The tumour's ROI, segment or label file; by default GTVp and its like. Repeat it to join.",
         metavar="NAME",
     ),
+    "structure": _of_labels(
+        list[str],
+        "A structure by its label value or ROI, such as GTVn=2. Repeat it. By default GTVp, and GTVn where drawn.",
+        metavar="NAME=VALUE|ROI",
+    ),
+    "accepted": switch("--accepted", "In an output folder, also use the contours that were reviewed and left alone."),
     "skip_bad": switch("--skip-bad", "Leave out the cases that cannot be used, and go on."),
     "hint": option(
         list[str],
@@ -82,7 +90,13 @@ def taking(shared: str, *, overwrite: str = "", **own: tuple[Any, object]) -> Ca
             )
             command.__annotations__[name] = annotation
         command.__signature__ = inspect.Signature(given)  # type: ignore[attr-defined]
-        return command
+
+        @wraps(command)
+        def tuned(**arguments: Any) -> None:
+            tune_process(reads_scans=command.__name__ != "train")  # a cache needs no NIfTI library
+            command(**arguments)
+
+        return cast(Command, tuned)
 
     return decorate
 

@@ -15,6 +15,7 @@ _SPELT = {"output": "-o", "start_from": "--from", "file_format": "--format"}
 _KEYWORD = re.compile(
     "`(t1|t2|t1ce|reference|rules|model|refiner|hint|box|label|roi|planning_ct|device|jobs|scheduler|overwrite|resume"
     "|minutes|localiser_minutes|recipe|skip_bad|series|series_number|name|colour|add_to|first|last|drawn|truth|folds"
+    "|structure|accepted|report|require|tolerance|versus|csv|mask|folder|again|wait"
     f"|sequences|given|{'|'.join(_SPELT)})`"
 )
 

@@ -19,7 +19,8 @@ from nasoseg.datasets.folders import (
     refuse_overrides,
     wanted_by,
 )
-from nasoseg.datasets.labelled import LabelFiles, LabelledSource, NoLabel, patient_key
+from nasoseg.datasets.labelled import LabelFiles, LabelledSource, patient_key
+from nasoseg.datasets.structure_names import NoLabel
 from nasoseg.discovery.cases import open_cases
 from nasoseg.discovery.names import is_label_name, is_part_of_export, plain, safe_name, sequence_in, words
 from nasoseg.discovery.sources import CaseSource, RefusedCase, SequenceChoice, check_one_patient

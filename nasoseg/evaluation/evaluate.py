@@ -12,8 +12,9 @@ import numpy as np
 from nasoseg.case import ScanOptions
 from nasoseg.datasets.folders import is_own_output
 from nasoseg.datasets.label_files import BINARY_VALUES, check_values, find_image_under, read_tumour, values_held
-from nasoseg.datasets.labelled import LabelChoice, NoLabel
+from nasoseg.datasets.labelled import LabelChoice
 from nasoseg.datasets.labels import check_names_exist, find_label, label_remarks, nifti_labels
+from nasoseg.datasets.structure_names import NoLabel
 from nasoseg.discovery.sources import RefusedCase, SequenceChoice, Source, grid_of, where_is
 from nasoseg.errors import LeftOut, Place, Progress, UserError, silent
 from nasoseg.evaluation.metrics import Scores, score, score_absent, score_unseen, summarise

@@ -32,17 +32,22 @@ class Cohort:
     key: str
     entries: tuple[CacheEntry, ...]
     has_originals: bool
+    structures: tuple[str, ...]
 
     def case(self, entry: CacheEntry, subset: Subset) -> PreparedCase:
-        case = cache.read_case(self.folder, entry)
-        return replace(case, image=case.image.only(subset))
+        def load() -> PreparedCase:
+            case = cache.read_case(self.folder, entry)
+            return replace(case, image=case.image.only(subset))
+
+        return cache.LazyCase(load)
 
     def held_out(self, entry: CacheEntry, subset: Subset) -> tuple[WorkingImage, Original]:
         """The image, in the same coordinates as the truth that it is scored against."""
         case = self.case(entry, subset)
         image, grid = case.image, case.image.grid
         if not self.has_originals:
-            return image, Original(f"case-{entry.number:04}", Volume(case.label >= 0.5, grid), grid.affine)
+            others = {name: Volume(label >= 0.5, grid) for name, label in case.others.items()}
+            return image, Original(f"case-{entry.number:04}", Volume(case.label >= 0.5, grid), grid.affine, others)
         original = cache.read_original(self.folder, entry)
         return replace(image, grid=Grid(grid.shape, original.working_affine)), original
 
@@ -64,7 +69,11 @@ def prepare_cohorts(
         index = cache.read_index(data)
         if grids != [index.grid]:
             raise UserError(data, "was prepared on another grid than a recipe's; give the labelled scans instead.")
-        return {index.grid: Cohort(data.absolute(), file_digest(data / cache.INDEX_FILE), index.cases, False)}
+        return {
+            index.grid: Cohort(
+                data.absolute(), file_digest(data / cache.INDEX_FILE), index.cases, False, index.structures
+            )
+        }
     contents, cohorts = _contents(data, options, work.parent, progress), {}
     for grid in grids:
         key = digest(__version__, contents, grid.model_dump())
@@ -72,7 +81,7 @@ def prepare_cohorts(
             with whole_folder(folder, last=cache.INDEX_FILE) as staged:
                 with_originals = replace(options, keep_originals=True)
                 prepare_cohort(data, grid, staged, work / SHEET_FILE, with_originals, progress, tell)
-        cohorts[grid] = Cohort(folder, key, cache.read_index(folder).cases, True)
+        cohorts[grid] = Cohort(folder, key, (index := cache.read_index(folder)).cases, True, index.structures)
     return cohorts
 
 
@@ -95,7 +104,7 @@ def _contents(data: Path, options: CohortOptions, output: Path, progress: Progre
             places = (label.folder, *label.niftis, *([label.named] if label.named else []))
             scans = _or_unreadable(scans_digest, source)
             cases.append((source.name, keys.index(case.patient), scans, list(map(all_under, places))))
-    return digest(cases, options.label.values, options.label.roi, options.skip_bad)
+    return digest(cases, options.key)
 
 
 def _or_unreadable(digest_of: Callable[..., str], subject: object) -> str | None:

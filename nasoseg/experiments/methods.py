@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nasoseg.case import SEQUENCES, SequenceName
-from nasoseg.discovery.sources import sequence_of
+from nasoseg.discovery.names import sequence_named
+from nasoseg.errors import UsageError
 from nasoseg.recipe import LocaliserRecipe, Recipe, RefinerRecipe, load_recipe
 from nasoseg.stages.chain import LOCALISER
 
@@ -37,7 +38,9 @@ class Method:
 def subset_of(text: str, option: str) -> Subset:
     """Such as "T1+T2", or "all"."""
     parts = SEQUENCES if text.strip().lower() == "all" else text.replace(",", "+").split("+")
-    return tuple(sorted({sequence_of(part, option) for part in parts}, key=SEQUENCES.index))
+    if None in (names := list(map(sequence_named, parts))):
+        raise UsageError(f"`{option}`", f"{text!r} is not 'all', nor T1, T2 and T1CE joined by +.")
+    return tuple(name for name in SEQUENCES if name in names)
 
 
 def named_recipes(names_or_paths: Sequence[str]) -> dict[str, Recipe]:

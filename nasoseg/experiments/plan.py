@@ -16,6 +16,7 @@ from nasoseg.discovery.origin import digest, file_digest
 from nasoseg.errors import UserError
 from nasoseg.experiments.cohort import Cohort, kept_sequences_of
 from nasoseg.experiments.methods import Method, Subset
+from nasoseg.inference.model import DEMO, bundled_models, load_model
 from nasoseg.plugins import listed_file
 from nasoseg.recipe import GridRecipe, OwnNetworkRecipe, OwnRefinerRecipe, Recipe
 from nasoseg.stages.chain import LOCALISER
@@ -96,6 +97,7 @@ class FoldPlan:
             (__version__, method.stage, settings.model_dump(mode="json"), code_digest(settings), self.seed, seconds),
             [(case_key(case, subset), case.patient in watched) for case in cases],
             before and before.folder.name,
+            recipe.pretrained and load_model(bundled_models()[DEMO]).fingerprint,
         )
         folder = self.work / f"{method.stage}-fold{fold}-{key}"
         return Fit(method, cohort, cases, frozenset(watched), self.seed, seconds, before, folder)

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from safetensors import SafetensorError
@@ -19,8 +19,9 @@ from nasoseg.batch.processes import unexpected
 from nasoseg.case import WorkingImage
 from nasoseg.devices import own_device
 from nasoseg.errors import UserError, silent
+from nasoseg.evaluation.metrics import score_structures
 from nasoseg.experiments.comparison import CaseRecord, FitRecord, FoldRecord
-from nasoseg.experiments.methods import Method, Subset
+from nasoseg.experiments.methods import Subset
 from nasoseg.experiments.plan import Fit, Limits, Scoring, case_key, own_fault
 from nasoseg.experiments.scoring import LocaliserAlone, measured, measured_in_box
 from nasoseg.geometry.boxes import box_between, box_limits, box_on
@@ -33,7 +34,7 @@ from nasoseg.stages.network_stage import NetworkStage
 from nasoseg.stages.refiner import BoxedCase, PreparedCase, Refiner, Run
 from nasoseg.threads import thread_count
 from nasoseg.training.cache import DAMAGE, CacheEntry
-from nasoseg.training.fit import boxed_case, fit_stage
+from nasoseg.training.fit import boxed_case, fit_stage, pretrain
 
 _FAINTEST = 1e-4  # fainter is stored as zero, which takes no room
 
@@ -55,7 +56,7 @@ class RecalledLocaliser(Localiser):
 
     def __init__(self, fit: Fit, entry: CacheEntry, subset: Subset) -> None:
         assert fit.method.recipe.localiser
-        super().__init__(fit.method.recipe.localiser, "cpu")
+        super().__init__(fit.method.recipe.localiser, "cpu", fit.cohort.structures)
         self._file = _answer_file(fit, entry, subset)
 
     def answer(self) -> KeptAnswer:
@@ -63,7 +64,8 @@ class RecalledLocaliser(Localiser):
             with np.load(self._file) as arrays:
                 probability = arrays["probability"].astype(np.float32)
                 boxes = tuple(box_between(starts, stops, probability.shape) for starts, stops in arrays["boxes"])
-                return KeptAnswer(Localisation(probability, boxes), float(arrays["seconds"]))
+                by_structure = arrays["by_structure"].astype(np.float32) if "by_structure" in arrays else None
+                return KeptAnswer(Localisation(probability, boxes, by_structure), float(arrays["seconds"]))
         except DAMAGE as error:
             raise UserError(self._file, "is missing or damaged; delete its folder and run again.") from error
 
@@ -75,10 +77,13 @@ def keep_answer(localiser: Localiser, fit: Fit, entry: CacheEntry, subset: Subse
     started = time.perf_counter()
     found = localiser.predict(image)
     seconds = time.perf_counter() - started
-    probability = np.where(found.probability < _FAINTEST, 0, found.probability).astype(np.float16)
+    maps = {"probability": found.probability, "by_structure": found.by_structure}
+    stored: dict[str, Any] = {
+        name: np.where(one < _FAINTEST, 0, one).astype(np.float16) for name, one in maps.items() if one is not None
+    }
     boxes = np.array([box_limits(box) for box in found.boxes])
     with whole_file(_answer_file(fit, entry, subset)) as staged:
-        np.savez_compressed(staged, probability=probability, boxes=boxes, seconds=seconds)
+        np.savez_compressed(staged, boxes=boxes, seconds=seconds, **stored)
 
 
 def _answer_file(fit: Fit, entry: CacheEntry, subset: Subset) -> Path:
@@ -87,7 +92,7 @@ def _answer_file(fit: Fit, entry: CacheEntry, subset: Subset) -> Path:
 
 def fitted(fit: Fit, device: str) -> tuple[Stage, FitRecord]:
     """The stage as `segment` would load it, trained first unless that is done."""
-    stage, weights = _untrained(fit.method, device), weights_file(fit.folder, fit.method.stage)
+    stage, weights = _untrained(fit, device), weights_file(fit.folder, fit.method.stage)
     if (record := FitRecord.read(fit.folder / RECORD_FILE)) and weights.exists():
         try:
             stage.load(weights)
@@ -100,6 +105,7 @@ def fitted(fit: Fit, device: str) -> tuple[Stage, FitRecord]:
             "is not among the sequences of any training case with a tumour; choose others.",
         )
     fit.folder.mkdir(exist_ok=True)
+    pretrain(fit.method.recipe, {fit.method.stage: stage}, fit.cohort.structures)
     cases = {entry: fit.cohort.case(entry, fit.method.trained_on) for entry in fit.cases}
     training, watched = ([one for one in cases if (one.patient in fit.watched) == side] for side in (False, True))
     if isinstance(stage, NetworkStage):
@@ -124,10 +130,11 @@ def fitted(fit: Fit, device: str) -> tuple[Stage, FitRecord]:
     return stage, record
 
 
-def _untrained(method: Method, device: str) -> Stage:
+def _untrained(fit: Fit, device: str) -> Stage:
     """Without the recipe's other refiners, whose code may be at fault."""
+    method = fit.method
     if isinstance(method.settings, LocaliserRecipe):
-        return Localiser(method.settings, device)
+        return Localiser(method.settings, device, fit.cohort.structures)
     alone = Refiners.model_validate({method.stage: method.settings.model_dump()})
     return build_chain(method.recipe.model_copy(update={"refiners": alone}), device).refiners[method.stage]
 
@@ -198,7 +205,11 @@ def score_case(stage: Stage, fit: Fit, scoring: Scoring, entry: CacheEntry) -> C
         limits = _best_box(localiser, image, truth)
     watch = Stopwatch()
     drawn = outline(
-        image, Chain(scoring.recipe, localiser, {fit.method.stage: refiner}), fit.method.stage, truth.grid, watch
+        image,
+        Chain(scoring.recipe, localiser, {fit.method.stage: refiner}, fit.cohort.structures),
+        fit.method.stage,
+        truth.grid,
+        watch,
     )
     if not np.isfinite(drawn.probability.voxels).all():
         raise UserError(fit.folder, f"training {fit.method.stage} diverged; lower learning_rate in the recipe.")
@@ -211,6 +222,7 @@ def score_case(stage: Stage, fit: Fit, scoring: Scoring, entry: CacheEntry) -> C
         seconds=sum(watch.seconds.values()),
         scan=measured(drawn.mask, truth, drawn.probability),
         box=limits,
+        others=score_structures({other.name: other.volume for other in drawn.others}, original.others),
         in_box=measured_in_box(drawn.probability, truth, box, scoring.recipe.postprocessing) if box else None,
     )
 

@@ -80,7 +80,7 @@ def read_drawing(
 def _read_mask(path: Path, source: CaseSource, choice: LabelChoice) -> tuple[Volume, Source]:
     images = Images.of(source)
     if is_nifti(path):
-        return find_image_under(read_tumour(path, choice.values, choice.roi), path, images)
+        return find_image_under(read_tumour(path, choice.values, choice.roi, images.aliases), path, images)
     from nasoseg.datasets.label_dicom import read_dicom_label  # pydicom is slow to import
 
     if not any(isinstance(image, ImageStack) for image in images.best_first):

@@ -111,7 +111,7 @@ def find_tumour(case: Case, watch: Stopwatch, options: SegmentOptions) -> Segmen
     with _NETWORKS:
         refinement = None
         if model and image:
-            refinement = Refinement(_load_chain(model, options.device), model.refiner(options.refiner), image)
+            refinement = Refinement(load_chain(model, options.device), model.refiner(options.refiner), image)
             is_known = case.scans[case.reference].fingerprint in model.manifest.fingerprints
             used = ModelUsed(model.name, model.fingerprint, refinement.refiner, model.manifest.demonstration, is_known)
             watch.lap("load_model")
@@ -159,5 +159,5 @@ def _model_for(case: Case, chosen: Model | None) -> Model:
 
 
 @lru_cache(maxsize=1)
-def _load_chain(model: Model, device: str) -> Chain:
+def load_chain(model: Model, device: str) -> Chain:
     return model.chain(choose_device(device))

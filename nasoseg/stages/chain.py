@@ -1,6 +1,6 @@
 """A recipe's stages, together."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from nasoseg.errors import UserError
 from nasoseg.recipe import MultiViewRecipe, NetworkRecipe, NetworkRefinerRecipe, Postprocessing, Recipe, RefinerRecipe
 from nasoseg.stages.localiser import Localiser
 from nasoseg.stages.multiview_refiner import MultiViewRefiner
-from nasoseg.stages.network_stage import NetworkRefiner, NetworkStage
+from nasoseg.stages.network_stage import NetworkRefiner
 from nasoseg.stages.refiner import OwnRefiner, Refiner
 
 LOCALISER = "localiser"
@@ -48,20 +48,12 @@ class Chain:
 
     def load(self, folder: Path) -> None:
         for name, stage in self.stages.items():
-            with _fitting(path := weights_file(folder, name)):
+            with fitting_recipe(path := weights_file(folder, name)):
                 stage.load(path)
-
-    def start_from(self, folder: Path, structures: Sequence[str], names: Collection[str] | None = None) -> None:
-        """Networks begin as those of a model of `structures`. A structure that it lacks begins as its first."""
-        answers = [structures.index(name) if name in structures else 0 for name in self.structures]
-        for name, stage in self.stages.items():
-            if isinstance(stage, NetworkStage) and (names is None or name in names):
-                with _fitting(path := weights_file(folder, name)):
-                    stage.start_from(path, answers if stage is self.localiser else ())
 
 
 @contextmanager
-def _fitting(weights: Path) -> Iterator[None]:
+def fitting_recipe(weights: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError, RuntimeError, KeyError, ValueError) as error:

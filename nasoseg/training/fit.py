@@ -1,7 +1,7 @@
 """Fitting a recipe's stages to a prepared cohort, and scoring them on the patients held out."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from nasoseg.errors import Progress
 from nasoseg.geometry.boxes import whole_box
-from nasoseg.inference.model import DEMO, bundled_models, load_model
-from nasoseg.stages.chain import LOCALISER, Chain, Stage, build_chain
+from nasoseg.inference.model import DEMO, Model, bundled_models, load_model
+from nasoseg.recipe import Recipe
+from nasoseg.stages.chain import LOCALISER, Chain, Stage, build_chain, fitting_recipe, weights_file
 from nasoseg.stages.localiser import Localiser
 from nasoseg.stages.network_stage import NetworkStage
 from nasoseg.stages.refiner import BoxedCase, Epoch, PreparedCase, Run
@@ -74,18 +75,29 @@ def fit_chain(
     return {name: history[name] for name in chain.stages}
 
 
-def pretrain(chain: Chain) -> None:
+def pretrain(recipe: Recipe, stages: Mapping[str, Stage], structures: Sequence[str]) -> None:
     """If the recipe says so, each network that is built like the demonstration model's begins as that one."""
-    if chain.recipe.pretrained:
-        demo = load_model(bundled_models()[DEMO])
-        theirs = build_chain(demo.manifest.recipe, "cpu").stages
-        alike = [
-            name
-            for name, stage in chain.stages.items()
-            if isinstance(stage, NetworkStage) and isinstance(other := theirs.get(name), NetworkStage)
-            if stage.recipe.design == other.recipe.design
-        ]
-        chain.start_from(demo.folder, demo.manifest.structures, alike)
+    if not recipe.pretrained:
+        return
+    demo = load_model(bundled_models()[DEMO])
+    theirs = build_chain(demo.manifest.recipe, "cpu").stages
+    alike = {
+        name: stage
+        for name, stage in stages.items()
+        if isinstance(stage, NetworkStage) and isinstance(other := theirs.get(name), NetworkStage)
+        if stage.recipe.design == other.recipe.design
+    }
+    start_from(demo, alike, structures)
+
+
+def start_from(model: Model, stages: Mapping[str, Stage], structures: Sequence[str]) -> None:
+    """The networks begin as the model's. A structure that it lacks begins as its first."""
+    known = model.manifest.structures
+    answers = [known.index(name) if name in known else 0 for name in structures]
+    for name, stage in stages.items():
+        if isinstance(stage, NetworkStage):
+            with fitting_recipe(path := weights_file(model.folder, name)):
+                stage.start_from(path, answers if isinstance(stage, Localiser) else ())
 
 
 def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[BoxedCase], run: Run) -> list[Epoch]:

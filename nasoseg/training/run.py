@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryFile
 from typing import Unpack
 
 from nasoseg import __version__
@@ -27,11 +28,11 @@ from nasoseg.inference.model import (
 from nasoseg.recipe import GridRecipe, Recipe
 from nasoseg.stages.chain import Chain, build_chain, check_trainable, weights_file
 from nasoseg.stages.refiner import Epoch
-from nasoseg.training import cache, team
+from nasoseg.training import cache, fit, team
 from nasoseg.training.cache import CacheEntry
 from nasoseg.training.calibration import calibrate, validation_of
 from nasoseg.training.card import CARD_FILE, CURVE_FILE, model_card, write_learning_curve
-from nasoseg.training.fit import fit_chain, held_out_patients, pretrain
+from nasoseg.training.fit import fit_chain, held_out_patients
 from nasoseg.training.plan import (
     Cases,
     Prepare,
@@ -192,9 +193,9 @@ def _prepared_cases(
 def _first_weights(recipe: Recipe, structures: tuple[str, ...], parent: Model | None, device: str) -> Chain:
     chain = build_chain(recipe, device, structures)
     if parent:
-        chain.start_from(parent.folder, parent.manifest.structures)
+        fit.start_from(parent, chain.stages, structures)
     else:
-        pretrain(chain)
+        fit.pretrain(recipe, chain.stages, structures)
     return chain
 
 

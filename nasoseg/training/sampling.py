@@ -6,6 +6,7 @@ Random numbers come from numpy and the pixels stay on their device, so a seed me
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import inf
 
 import numpy as np
 import torch

@@ -46,7 +46,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(nasoseg, dask, sch
             outcome = nasoseg("segment", "patients", "-o", "out", "--model", "model", "--scheduler", address)
             killing.result()
         assert outcome.status == 1 and "5 done, 0 skipped, 1 failed" in outcome.err
-        loads = client.run(lambda: sys.modules["nasoseg.inference.segment"]._load_chain.cache_info().misses)
+        loads = client.run(lambda: sys.modules["nasoseg.inference.segment"].load_chain.cache_info().misses)
     assert list(loads.values()) == [1] and unzipped
     assert case_folders(tmp_path / "out") == [f"00{number}" for number in range(6)]
     assert (tmp_path / "out/003/rtstruct.dcm").exists()

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from nasoseg.bundled import bundled_folder
-from nasoseg.inference.segment import segment as pipeline
+from nasoseg.inference import segment as pipeline
 from tests.support.batches import case_folders, contents, patient, record, truncate
 from tests.support.training import write_phantom
 

@@ -51,7 +51,7 @@ def test_a_code_page_without_chinese_spells_the_name_out(sample_data, tmp_path):
 SIGNALLED_WHILE_READING = """
 import signal, sys
 from nasoseg.cli.app import main
-from nasoseg.pipeline import convert
+from nasoseg.outputs import convert
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 convert.discover = lambda folder: signal.raise_signal(int(sys.argv[1]))
 main(sys.argv[2:])

@@ -205,7 +205,7 @@ def assert_alike(home, finished):
         (["--folds", 1], 2, "--folds"),
         (["--folds", 5], 1, "4 patients, too few for 5 folds"),
         (["--recipe", "nonesuch"], 1, "nonesuch: is no readable recipe"),
-        (["-o", "data/out"], 2, "within DATA"),
+        (["-o", "data/out"], 2, "within the data"),
     ],
 )
 def test_bad_options_are_refused_before_any_training(nasoseg, home, trained, monkeypatch, more, status, words):

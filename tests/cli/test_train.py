@@ -158,7 +158,7 @@ def test_resuming_a_stopped_overwrite_trains_the_new_model_once(stopped, nasoseg
     outcome = nasoseg(*resume)
     assert manifest(model)["seed"] == 5 and "Training on the CPU" in outcome.err
     assert "My notes" in (model / "README-edited-1.md").read_text()
-    assert "nothing was done" in nasoseg(*resume).out
+    assert "nothing was done" in nasoseg(*resume).err
     assert "holds a finished model, trained with other seed" in nasoseg(*resume, "--seed", 6).err
     shutil.rmtree(resume[1] / "p3")
     assert "holds a finished model, trained with other data" in nasoseg(*resume).err
@@ -203,7 +203,7 @@ def test_the_model_started_from_is_never_replaced(home, nasoseg):
 
 @pytest.mark.parametrize(("dice", "patients"), [(0.0, 4), (0.0, 1), (0.6, 1)])
 def test_a_model_that_learned_nothing_says_so(home, nasoseg, data, tmp_path, monkeypatch, dice, patients):
-    monkeypatch.setattr("nasoseg.training.run.validation_dice", lambda chain, case: dice)
+    monkeypatch.setattr("nasoseg.training.calibration.Scored.dice", dice)
     for folder in sorted(data.iterdir())[patients:]:
         shutil.rmtree(folder)
     outcome = nasoseg("train", data, "-o", tmp_path / "m", "--recipe", quick_recipe(home, 1))

@@ -48,7 +48,7 @@ def test_a_nifti_case_does_not_import_the_dicom_reader(tmp_path):
     (tmp_path / "notes.txt").write_text("text")
     script = f"""
 import pathlib, sys
-from nasoseg.formats.cases import load_case, open_cases
+from nasoseg.discovery.cases import load_case, open_cases
 with open_cases([pathlib.Path({str(tmp_path)!r})]) as cases:
     load_case(cases[0])
 print([name for name in ("nasoseg.io.dicom.headers", "highdicom", "SimpleITK", "torch") if name in sys.modules])
@@ -58,7 +58,7 @@ print([name for name in ("nasoseg.io.dicom.headers", "highdicom", "SimpleITK", "
 
 def test_two_files_for_one_sequence_are_not_guessed_between(tmp_path):
     write_niftis(tmp_path / "a1", "T2", "t2_old")
-    assert "(T2.nii.gz and t2_old.nii.gz); choose one with --t2" in found(tmp_path / "a1")["a1"]
+    assert "(T2.nii.gz and t2_old.nii.gz); choose one with `t2`" in found(tmp_path / "a1")["a1"]
     assert found(tmp_path / "a1", overrides={"T2": "t2_old.nii.gz"}) == {"a1": ["T2"]}
 
 
@@ -222,7 +222,7 @@ def test_overrides_make_a_case_of_files_with_any_name(tmp_path):
     write_niftis(tmp_path / "007", "a", "b")
     write_series(tmp_path / "elsewhere")
     overrides = {"T1": str(tmp_path / "007/b.nii.gz"), "T2": str(tmp_path / "elsewhere")}
-    assert "name it with --t1, --t2 or --t1ce" in found(tmp_path / "007")["007"]
+    assert "name it with `t1`, `t2` or `t1ce`" in found(tmp_path / "007")["007"]
     assert found(tmp_path / "007", overrides=overrides) == found(overrides=overrides) == {"007": ["T1", "T2"]}
 
 
@@ -239,8 +239,8 @@ def test_one_file_is_never_given_to_several_cases(tmp_path):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"overrides": {"T2": "9"}}, "--t2 9 names no MR series"),
-        ({"overrides": {"T1": "1", "T2": "1"}}, "named by --t1 and by --t2"),
+        ({"overrides": {"T2": "9"}}, "`t2` 9 names no MR series"),
+        ({"overrides": {"T1": "1", "T2": "1"}}, "named by `t1` and by `t2`"),
         ({"reference": "T1CE"}, "has no T1CE to be the reference"),
     ],
 )

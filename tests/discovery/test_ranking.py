@@ -17,7 +17,7 @@ def case_in(folder, **choice):
 
 def chosen(folder, **choice):
     case = case_in(folder, **choice)
-    return str(case.error) if isinstance(case, RefusedCase) else {k: s.label for k, s in case.sequences.items()}
+    return str(case.error) if isinstance(case, RefusedCase) else {k: s.short_name for k, s in case.sequences.items()}
 
 
 @pytest.mark.parametrize("has_descriptions", [True, False])
@@ -105,7 +105,7 @@ def test_equal_candidates_are_not_guessed_between(tmp_path):
     add(tmp_path, 4, "T2", "t2 a")
     add(tmp_path, 9, "T2", "t2 b")
     add(tmp_path, 2, "T1")
-    assert "could equally be T2 (4 and 9); choose one with --t2 4" in chosen(tmp_path)
+    assert "could equally be T2 (4 and 9); choose one with `t2` 4" in chosen(tmp_path)
     assert chosen(tmp_path, overrides={"T2": "9"}) == {"T1": "2", "T2": "9"}
     assert chosen(tmp_path, overrides={"T2": "none"}) == chosen(tmp_path, wanted=("T1",)) == {"T1": "2"}
 
@@ -133,7 +133,7 @@ def test_real_series_are_recognised(real_data):
 def test_series_of_one_number_are_told_apart_by_a_file(tmp_path):
     for name in ("first", "second"):
         add(tmp_path / name, 4, "T2", name, SeriesInstanceUID=uid_of(name))
-    assert "choose one with --t2 first/IM00001" in chosen(tmp_path)
+    assert "choose one with `t2` first/IM00001" in chosen(tmp_path)
     assert case_in(tmp_path, overrides={"T2": "second/IM00001"}).sequences["T2"].description == "second"
 
 
@@ -193,7 +193,7 @@ def test_tags_outrank_a_bare_pre_or_post(tmp_path):
 def test_tags_against_an_explicit_marker_are_refused_with_the_way_out(tmp_path, description, attributes):
     add(tmp_path, 1, "T2")
     add(tmp_path, 2, "T1CE", description, **attributes)
-    assert "say which with --t1 2 or --t1ce 2" in chosen(tmp_path)
+    assert "say which with `t1` 2 or `t1ce` 2" in chosen(tmp_path)
     assert chosen(tmp_path, overrides={"T1CE": "2"}) == {"T2": "1", "T1CE": "2"}
     assert chosen(tmp_path, known=("T2",)) == {"T2": "1"}
 

@@ -146,7 +146,7 @@ def test_the_result_is_the_same_for_any_run_axis_order_and_intensity_scale():
 
 def test_checking_agreement_imports_nothing_slow(sample_data):
     script = (
-        "import sys, pathlib; from nasoseg.formats.nifti import read_nifti;"
+        "import sys, pathlib; from nasoseg.io.nifti import read_nifti;"
         "from nasoseg.geometry.registration import align_sequence;"
         "verdict = align_sequence(*(read_nifti(pathlib.Path(path)) for path in sys.argv[1:])).verdict;"
         "print(verdict, *{'SimpleITK', 'scipy.optimize', 'torch'} & set(sys.modules))"

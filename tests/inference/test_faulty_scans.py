@@ -57,7 +57,7 @@ def first_six(volume):
     ],
 )
 def test_missing_slices_do_not_spoil_the_contour_and_are_named(tmp_path, scans, codes):
-    finding = find_tumour(saved(tmp_path, **scans), Stopwatch(), SegmentOptions())
+    finding = find_tumour(load_case(saved(tmp_path, **scans)), Stopwatch(), SegmentOptions())
     assert dice(resample_mask(finding.outline.mask, PHANTOM.label.grid).voxels, PHANTOM.label.voxels) > 0.8
     raised = [flag for flag in finding.flags if flag.code in ("blank-slice", "partial-coverage")]
     assert {flag.code for flag in raised} == codes

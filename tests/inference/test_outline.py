@@ -27,7 +27,7 @@ def run(regions, boxes, source=GRID, **options):
     probability = np.random.default_rng(0).uniform(0, 0.01, GRID.shape).astype(np.float32)
     for box, value in regions:
         probability[box] += value
-    recipe = load_recipe("default")
+    recipe = load_recipe("anywhere")
     recipe = recipe.model_copy(update={"postprocessing": recipe.postprocessing.model_copy(update={"threshold": 0.5})})
     localiser = Localiser(recipe.localiser, "cpu")
     localiser.predict = lambda image: Localisation(probability, tuple(boxes))

@@ -7,12 +7,13 @@ from nasoseg.errors import UserError, silent
 from nasoseg.networks.dcnet import DCNet
 from nasoseg.networks.fcn import FCN
 from nasoseg.recipe import load_recipe
+from nasoseg.stages.network_stage import Example
 from nasoseg.training import loop
 from nasoseg.training.loop import State
 from nasoseg.training.sampling import make_subject
 from tests.support.training import blob_case
 
-SUBJECTS = [make_subject(case.image, case.image.voxels, case.label) for case in map(blob_case, range(3))]
+SUBJECTS = [make_subject(Example(case.image, case.image.voxels, [case.label])) for case in map(blob_case, range(3))]
 
 
 def shortened(name, **changes):

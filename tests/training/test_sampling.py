@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from nasoseg.recipe import load_recipe
+from nasoseg.stages.network_stage import Example
 from nasoseg.training import sampling as augmentation
 from nasoseg.training.sampling import draw_batch, make_subject
 from tests.support.training import blob_case
@@ -17,7 +18,7 @@ SPATIAL = RECIPE.training.augmentation.model_copy(
 
 def batch(settings, seed=0):
     case = blob_case()
-    subject = make_subject(case.image, case.image.voxels, case.label)
+    subject = make_subject(Example(case.image, case.image.voxels, [case.label]))
     return draw_batch([subject], RECIPE, settings, np.random.default_rng(seed))
 
 
@@ -54,7 +55,7 @@ def test_sequence_dropout_reaches_every_subset_of_those_present_and_never_none()
 def test_a_patch_between_slices_is_mostly_the_nearer_one():
     case = blob_case()
     case.label[:] = np.arange(len(case.label))[:, None, None] % 2
-    subject = make_subject(case.image, case.image.voxels, case.label)
+    subject = make_subject(Example(case.image, case.image.voxels, [case.label]))
     settings = augmentation.UNCHANGED.model_copy(update={"between_slices": 1})
     truths = [draw_batch([subject], RECIPE, settings, np.random.default_rng(seed))[1] for seed in range(8)]
     shares = torch.cat([truth.amax((1, 2, 3)) for truth in truths])
