@@ -26,8 +26,8 @@ bench: $(VENV)/installed-dev
 
 demo-model: $(VENV)/installed
 	rm -rf out/phantoms
-	$(BIN)/python -m sample_data.generator out/phantoms --count 80 --seed 1
-	$(BIN)/nasoseg train out/phantoms -o out/demo-model --minutes 5 --overwrite
+	$(BIN)/python -m sample_data.generator out/phantoms --count 240 --seed 1 --any-contrast
+	$(BIN)/nasoseg train out/phantoms -o out/demo-model --recipe from-scratch --minutes 30 --overwrite
 	rm -rf models/demo && mv out/demo-model models/demo
 
 guide: $(VENV)/installed

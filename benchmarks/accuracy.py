@@ -87,8 +87,7 @@ def print_summary(scores: list[CaseScore]) -> None:
 
 def print_subsets(cases: Path, model: Model) -> None:
     """Mean and median Dice of each stage, for each subset of the sequences."""
-    chain = build_chain(model.manifest.recipe, choose_device())
-    chain.load(model.folder)
+    chain = model.chain(choose_device())
     chain = replace(chain, refiners={"localiser alone": LocaliserAlone(), **chain.refiners})  # type: ignore[dict-item]
     with open_cases([cases]) as sources:
         loaded = {one.folder: load_case(one) for one in sources if isinstance(one, CaseSource)}
@@ -115,7 +114,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     arguments = parser.parse_args()
     folder = arguments.work / "model"
-    cost = run("train", arguments.train, "-o", folder, "--minutes", arguments.minutes, "--resume")
+    cost = run("train", arguments.train, "-o", folder, "--recipe", "anywhere", "--minutes", arguments.minutes, "--resume")
     print(f"train: {cost.seconds / 60:.1f} min, {cost.peak_mb:.0f} MB")
     model = open_model(folder)
     print_summary(segment_and_score(arguments.test, model, arguments.work / "segmented"))
