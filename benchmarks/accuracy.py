@@ -114,7 +114,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     arguments = parser.parse_args()
     folder = arguments.work / "model"
-    cost = run("train", arguments.train, "-o", folder, "--recipe", "anywhere", "--minutes", arguments.minutes, "--resume")
+    cost = run(
+        "train", arguments.train, "-o", folder, "--recipe", "anywhere", "--minutes", arguments.minutes, "--resume"
+    )
     print(f"train: {cost.seconds / 60:.1f} min, {cost.peak_mb:.0f} MB")
     model = open_model(folder)
     print_summary(segment_and_score(arguments.test, model, arguments.work / "segmented"))

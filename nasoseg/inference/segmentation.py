@@ -61,9 +61,22 @@ class Segmentation:
         return bool(self.model and self.model.demonstration)
 
     def save(
-        self, folder: Place, *, planning_ct: Place | None = None, probability: bool = False, overwrite: bool = False
+        self,
+        folder: Place,
+        *,
+        planning_ct: Place | None = None,
+        add_to: Place | None = None,
+        probability: bool = False,
+        overwrite: bool = False,
     ) -> "Result":
         """Write the files of one case into `folder`, whole or not at all."""
         from nasoseg.outputs.save import save
 
-        return save(self, Path(folder), Path(planning_ct) if planning_ct else None, probability, overwrite)
+        return save(
+            self,
+            Path(folder),
+            Path(planning_ct) if planning_ct else None,
+            probability,
+            overwrite,
+            add_to=Path(add_to) if add_to else None,
+        )

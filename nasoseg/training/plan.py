@@ -79,7 +79,9 @@ def earlier_plan(folder: Path, options: TrainOptions) -> TrainingPlan | None:
     raise UserError(folder, f"is not empty; {way_out} with `overwrite`.")
 
 
-def make_plan(data: Path, folder: Path, options: TrainOptions, earlier: TrainingPlan | None) -> TrainingPlan:
+def make_plan(
+    sources: Sequence[Path], folder: Path, options: TrainOptions, earlier: TrainingPlan | None
+) -> TrainingPlan:
     start_from = options.start_from or (earlier.start_from if earlier else None)
     parent = load_model(start_from) if start_from else None
     inherited = earlier.recipe if earlier else parent.manifest.recipe if parent else load_recipe("default")
@@ -98,12 +100,13 @@ def make_plan(data: Path, folder: Path, options: TrainOptions, earlier: Training
         for key, name in fixed.items():
             if getattr(plan, key) != getattr(earlier, key):
                 raise _other(name, folder, earlier)
-    if cache.is_cache(data) and cache.read_index(data).grid != plan.recipe.grid:
-        raise UserError(data, "was prepared on another grid than the recipe's; run prepare with the same `recipe`.")
     if parent:
         check_not_input([folder / MANIFEST_FILE], [parent.folder / MANIFEST_FILE])
-    if data.resolve().is_relative_to((folder / UNFINISHED_FOLDER).resolve()):
-        raise UserError(data, "would be deleted when the training ends; move it out of the model's folder.")
+    for data in sources:
+        if cache.is_cache(data) and cache.read_index(data).grid != plan.recipe.grid:
+            raise UserError(data, "was prepared on another grid than the recipe's; run prepare with the same `recipe`.")
+        if data.resolve().is_relative_to((folder / UNFINISHED_FOLDER).resolve()):
+            raise UserError(data, "would be deleted when the training ends; move it out of the model's folder.")
     return plan
 
 

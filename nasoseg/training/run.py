@@ -28,6 +28,7 @@ from nasoseg.inference.model import (
 from nasoseg.recipe import GridRecipe, Recipe
 from nasoseg.stages.chain import Chain, build_chain, check_trainable, weights_file
 from nasoseg.stages.refiner import Epoch
+from nasoseg.text import as_list
 from nasoseg.training import cache, fit, team
 from nasoseg.training.cache import CacheEntry
 from nasoseg.training.calibration import calibrate, validation_of
@@ -54,7 +55,7 @@ _SPOT_CHECKS = 2
 
 
 def train(
-    data: Place,
+    data: Place | Sequence[Place],
     output: Place,
     *,
     recipe: Place | None = None,
@@ -69,20 +70,21 @@ def train(
     **cohort: Unpack[CohortKeywords],
 ) -> Model:
     """Train a model on labelled scans, or on their cache."""
+    sources = [Path(one) for one in as_list(data)]
 
     def prepare(grid: GridRecipe, into: Path) -> None:
         # Training from a cache needs no DICOM library.
         from nasoseg.training.prepare import CohortOptions, contact_sheet_beside, prepare_cohort
 
         prepare_cohort(
-            Path(data), grid, into, contact_sheet_beside(Path(output)), CohortOptions.of(**cohort), progress, tell
+            sources, grid, into, contact_sheet_beside(Path(output)), CohortOptions.of(**cohort), progress, tell
         )
 
     check_minutes(minutes=minutes)
     with team.joined(device) as device, ExitStack() as held:
         options = TrainOptions(recipe, minutes, seed, start_from, resume, overwrite, device)
         _train(
-            Path(data),
+            sources,
             Path(output),
             options,
             prepare,
@@ -94,7 +96,13 @@ def train(
 
 
 def _train(
-    data: Path, folder: Path, options: TrainOptions, prepare: Prepare, held: ExitStack, progress: Progress, tell: Tell
+    data: Sequence[Path],
+    folder: Path,
+    options: TrainOptions,
+    prepare: Prepare,
+    held: ExitStack,
+    progress: Progress,
+    tell: Tell,
 ) -> None:
     started, checkpoints = time.monotonic(), folder / UNFINISHED_FOLDER
     for home in (folder, folder.resolve().parent):
@@ -176,12 +184,12 @@ def _train(
 
 
 def _prepared_cases(
-    data: Path, folder: Path, plan: TrainingPlan, prepare: Prepare, held: ExitStack
+    sources: Sequence[Path], folder: Path, plan: TrainingPlan, prepare: Prepare, held: ExitStack
 ) -> tuple[str, Cases, tuple[str, ...]]:
     """With their digest and structures. Images never enter the model's folder: they wait in a file with no name."""
     with ExitStack() as temporary:
-        spool = None
-        if not cache.is_cache(data):
+        spool, data = None, sources[0]
+        if len(sources) > 1 or not cache.is_cache(data):
             if team.is_leader():
                 prepare(plan.recipe.grid, data := temporary.enter_context(staging_beside(folder)))
             data = team.leaders_path(data)

@@ -13,6 +13,7 @@ from nasoseg.io.nifti import Mark, read_header, read_nifti
 from sample_data.generator import make_phantom
 from sample_data.generator.__main__ import Format, write_cohort, write_samples
 from sample_data.generator.tissues import Tissue
+from sample_data.generator.varied import make_varied_phantom
 
 SMALL = (12, 64, 56)
 
@@ -37,6 +38,19 @@ def test_the_lesion_enhances_beside_the_airway_and_is_smaller_than_the_node(seed
     muscle = (tissues == Tissue.MUSCLE).all(axis=1)
     plain, enhanced = (phantom.scans[name].voxels for name in ("T1", "T1CE"))
     assert enhanced[label.voxels].mean() / enhanced[muscle].mean() > plain[label.voxels].mean() / plain[muscle].mean()
+
+
+def test_varied_phantoms_have_a_primary_in_the_middle_and_labelled_nodes_on_both_sides():
+    sides = set()
+    for phantom in (make_varied_phantom(seed, shape=SMALL, lesion=True) for seed in range(6)):
+        assert abs(ndimage.center_of_mass(phantom.label.voxels)[2] - 28) < 9
+        assert not (phantom.label.voxels & phantom.nodes.voxels).any()
+        assert (
+            phantom.scans["T1CE"].voxels[phantom.label.voxels].mean()
+            > phantom.scans["T1"].voxels[phantom.label.voxels].mean()
+        )
+        sides.add((phantom.nodes.voxels[..., :28].any(), phantom.nodes.voxels[..., 28:].any()))
+    assert (True, True) in sides
 
 
 def test_a_node_is_not_labelled():
