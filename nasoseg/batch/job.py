@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from nasoseg import __version__
@@ -24,7 +24,7 @@ from nasoseg.inference.segment import SegmentOptions, find_tumour, guide_used
 from nasoseg.inference.segmentation import Flag
 from nasoseg.io.files import files_under, shown
 from nasoseg.outputs.result import Result
-from nasoseg.outputs.save import stage
+from nasoseg.outputs.save import Writing, matching, stage, structure_set_at
 from nasoseg.process import return_freed_memory
 
 
@@ -40,24 +40,37 @@ class Settings:
     probability: bool = False
     spell: Callable[[str], str] = str
     drawing: Drawing | None = None
+    add_to: Path | None = None
 
     def for_case(self, source: CaseSource, *, is_alone: bool) -> "Settings":
-        """Hints and the planning CT are looked for in the patient's folder and, for a case alone, as paths stand."""
+        """Hints, the CT and `add_to` are looked for in the patient's folder and, for a case alone, as paths stand."""
         planning_ct = self.planning_ct
         if planning_ct and not (is_alone and planning_ct.exists()):
             planning_ct = source.folder / planning_ct
+        add_to = self.add_to
+        if add_to and not (is_alone and next(matching(add_to), None)):
+            add_to = source.folder / add_to
         hints = self.options.hints and self.options.hints.for_case(source, is_alone=is_alone)
-        return replace(self, planning_ct=planning_ct, options=replace(self.options, hints=hints))
+        return replace(self, planning_ct=planning_ct, add_to=add_to, options=replace(self.options, hints=hints))
 
 
 @dataclass(frozen=True)
 class Job:
-    """`work` is a folder within the output folder. A worker writes only there."""
+    """`work` is a folder within the output folder. A worker writes only there.
+
+    `replaces` is the SOP Instance UID of a structure set that was sent before, which the new one is to name.
+    """
 
     source: CaseSource
     settings: Settings
     places: tuple[str, ...]
     work: Path
+    replaces: str | None = None
+
+    @cached_property
+    def structure_set(self) -> Path | None:
+        """The file that `add_to` stands for."""
+        return self.settings.add_to and structure_set_at(self.settings.add_to, self.work.parent)
 
     @property
     def origin(self) -> Origin:
@@ -72,13 +85,18 @@ class Job:
             model and model.refiner(options.refiner),
             options.box and box_text(options.box),
             self.settings.probability,
-            planning and sorted(map(file_digest, planning)),
+            sorted(map(file_digest, planning)) if planning else None,
         )
         if options.hints or not model:
             # What the hints say, and not where they are kept: a hint that is drawn again outdates the contour.
             scan = source.sequences[source.reference]
             boxes = read_hints(options.hints, source, grid_of(scan), where_is(scan)) if options.hints else []
             parts += (guide_used().fingerprint, list(map(box_text, boxes)))
+        written = {name: (one.name, one.colour, one.kind) for name, one in source.site.structures.items()}
+        if styles := sorted(item for item in written.items() if any(item[1])):
+            parts += (styles,)
+        if self.structure_set:
+            parts += (file_digest(self.structure_set),)
         return Origin(self.places, scans_digest(source), digest(__version__, *parts))
 
 
@@ -110,7 +128,8 @@ def run_job(job: Job) -> Staged:
         else:
             found = find_tumour(load_case(job.source), watch, options)
         found = replace(found, flags=tuple(Flag(flag.code, settings.spell(flag.message)) for flag in found.flags))
-        result = stage(found, staged := job.work / uuid.uuid4().hex, settings.planning_ct, settings.probability)
+        wanted = Writing(settings.planning_ct, job.structure_set, settings.probability, job.replaces)
+        result = stage(found, staged := job.work / uuid.uuid4().hex, wanted)
         return Staged(result.model_copy(update={"origin": origin}), staged)
     except Exception as error:
         cause = error if isinstance(error, UserError) else UserError(job.source.folder, unexpected(error))
@@ -126,7 +145,8 @@ def errand_of(job: Job) -> Errand[Staged]:
     registrations = tuple(path.absolute() for path in source.registrations)
     source = replace(source, folder=source.folder.absolute(), sequences=sequences, registrations=registrations)
     options = replace(settings.options, model=(model := model and replace(model, folder=model.folder.absolute())))
-    settings = replace(settings, options=options, planning_ct=settings.planning_ct and settings.planning_ct.absolute())
+    planning_ct, add_to = (path and path.absolute() for path in (settings.planning_ct, settings.add_to))
+    settings = replace(settings, options=options, planning_ct=planning_ct, add_to=add_to)
     folders = (job.work.parent, job.work, source.folder, *([model.folder] if model else []))
     return Errand(partial(run_job, replace(job, source=source, settings=settings)), folders)
 

@@ -7,12 +7,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from nasoseg.case import Origin
+from nasoseg.discovery.names import safe_name
 from nasoseg.discovery.origin import Places, is_other_study, scans_digest, studies_in
+from nasoseg.discovery.site import SiteRules
 from nasoseg.discovery.sources import CaseSource, RefusedCase
 from nasoseg.errors import UserError
 from nasoseg.outputs.case_folder import is_made_from, withdraw
 from nasoseg.outputs.result import read_result
+from nasoseg.outputs.save import identifiers
 from nasoseg.text import numbered
+
+
+def with_patient_ids(sources: Sequence[CaseSource | RefusedCase], site: SiteRules) -> list[CaseSource | RefusedCase]:
+    """Each PatientID goes before the case's name, if the site file asks for it and the name does not hold it yet."""
+
+    def named(source: CaseSource | RefusedCase) -> CaseSource | RefusedCase:
+        patient_id = identifiers(source, site).get("patient_id")
+        if not patient_id or f"_{safe_name(patient_id)}_".casefold() in f"_{source.name}_".casefold():
+            return source
+        return replace(source, name=safe_name(f"{patient_id}_{source.name}"))
+
+    return list(map(named, sources)) if site.patient_ids else list(sources)
 
 
 def with_lasting_names(

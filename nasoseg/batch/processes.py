@@ -63,10 +63,10 @@ def in_processes(
     """
     waiting, count = deque(tasks), min(count, len(tasks))
     threads = threads or max(1, usable_cores() // max(count, 1))
-    workers: list[_Worker] = []
+    workers: list[Worker] = []
     try:
         while waiting or workers:
-            new = [_Worker(threads) for _ in range(min(count - len(workers), len(waiting)))]
+            new = [Worker(threads) for _ in range(min(count - len(workers), len(waiting)))]
             workers += new
             for worker in new:
                 worker.give(function, waiting.popleft())
@@ -90,7 +90,7 @@ def in_processes(
             worker.stop()
 
 
-class _Worker:
+class Worker:
     def __init__(self, threads: int) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()

@@ -1,7 +1,8 @@
 """A run over many cases: skip what is done, hand out the rest, and put each outcome in place."""
 
 import shutil
-from collections.abc import Callable, Generator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,23 +12,27 @@ from typing import Self, Unpack
 from nasoseg.atomic import claimed, scratch_home
 from nasoseg.batch.cluster import connected, on_cluster
 from nasoseg.batch.job import Job, Settings, Staged, errand_of, failure, run_job
-from nasoseg.batch.names import with_lasting_names, withdraw_if_changed
+from nasoseg.batch.names import with_lasting_names, with_patient_ids, withdraw_if_changed
 from nasoseg.batch.processes import Lost, default_worker_count, in_processes
 from nasoseg.case import Origin, ScanOptions
 from nasoseg.datasets.cohort import open_inputs
 from nasoseg.datasets.labelled import LabelChoice
 from nasoseg.devices import choose_device
 from nasoseg.discovery.cases import is_phantom, only_case, open_cases
-from nasoseg.discovery.origin import Locator, scans_digest
+from nasoseg.discovery.origin import Locator, last_part, scans_digest
+from nasoseg.discovery.site import SiteRules, read_rules
 from nasoseg.discovery.sources import CaseSource, RefusedCase, SequenceChoice, scan_files, where_is
 from nasoseg.errors import Place, Progress, Tell, UsageError, UserError, silent, unheard
 from nasoseg.inference.drawing import read_drawing
 from nasoseg.inference.model import Model
 from nasoseg.inference.segment import SegmentOptions, real_scan_refusal
-from nasoseg.outputs.case_folder import Outcome, Replacing, check_replaceable, edited_files, is_made_from, settle
+from nasoseg.outputs.case_folder import Outcome, Replacing, amend, check_replaceable, edited_files, is_made_from, settle
 from nasoseg.outputs.result import Result, read_result
+from nasoseg.outputs.save import identified, identifiers, matching
 from nasoseg.outputs.summary import check_summary_replaceable, write_summary
 from nasoseg.text import as_list
+
+_SUMMARY_EVERY_S = 30
 
 Runner = Callable[[Sequence[Job]], Generator[tuple[Job, Staged | Lost], None, None]]
 
@@ -41,13 +46,21 @@ class Batch:
     output: Path
     work: Path
     named: Sequence[Path | None]
+    site: SiteRules
 
     @classmethod
     def of(
-        cls, sources: Sequence[CaseSource | RefusedCase], named: Sequence[Path | None], output: Path, work: Path
+        cls,
+        sources: Sequence[CaseSource | RefusedCase],
+        paths: Sequence[Path],
+        rules: Path | None,
+        output: Path,
+        work: Path,
     ) -> Self:
-        places = list(map(Locator(list(filter(None, named)), output).places_of, sources))
-        return cls(with_lasting_names(sources, places, output), [one.all for one in places], output, work, named)
+        site = read_rules(rules) if rules else SiteRules()
+        places = list(map(Locator(paths, output).places_of, sources))
+        sources = with_lasting_names(with_patient_ids(sources, site), places, output)
+        return cls(sources, [one.all for one in places], output, work, [*paths, rules], site)
 
     def withdraw_changed(self, *, overwrite: bool = False) -> None:
         """A refusal must not leave a result standing whose scans have changed."""
@@ -66,6 +79,7 @@ def segment_all(
     label: int | Sequence[int] | None = None,
     roi: str | Sequence[str] | None = None,
     planning_ct: Place | None = None,
+    add_to: Place | None = None,
     probability: bool = False,
     device: str = "auto",
     jobs: int | None = None,
@@ -80,10 +94,8 @@ def segment_all(
     """Outline every patient in `inputs`, each into a folder of `output`. `finished` hears of each as it ends."""
     paths, output = list(map(Path, as_list(inputs))), Path(output)
     options = SegmentOptions.of(model, refiner, device, box, hint, LabelChoice.of(label, roi))
-    settings, choice = (
-        Settings(options, Path(planning_ct) if planning_ct else None, probability, spell),
-        options.choosing(scans),
-    )
+    settings = Settings(options, _path(planning_ct), probability, spell, add_to=_path(add_to))
+    choice = options.choosing(scans)
     with ExitStack() as held:
         runner: Runner = _here
         work = None
@@ -95,7 +107,7 @@ def segment_all(
             _check_for_several(len(sources), settings)
             if not client:
                 runner = partial(in_processes, run_job, count=jobs or default_worker_count(choose_device(device)))
-        batch = Batch.of(sources, [*paths, choice.rules], output, work or held.enter_context(claimed(output)))
+        batch = Batch.of(sources, paths, choice.rules, output, work or held.enter_context(claimed(output)))
         return run_batch(batch, settings, runner, overwrite=overwrite, finished=finished, progress=progress)
 
 
@@ -109,6 +121,7 @@ def complete_into(
     label: int | Sequence[int] | None = None,
     roi: str | Sequence[str] | None = None,
     planning_ct: Place | None = None,
+    add_to: Place | None = None,
     probability: bool = False,
     overwrite: bool = False,
     spell: Callable[[str], str] = str,
@@ -116,7 +129,7 @@ def complete_into(
 ) -> Outcome:
     """Complete one patient's contour, into a folder of `output` and its summary."""
     paths, output, choice = [Path(patient)] if patient else [], Path(output), SequenceChoice.of(**scans)
-    named, labels = [*paths, Path(drawn), choice.rules], LabelChoice.of(label, roi)
+    named, labels = [*paths, Path(drawn)], LabelChoice.of(label, roi)
     with open_cases(paths, choice, skip=output) as found:
         source = only_case(found, patient)
         try:
@@ -128,11 +141,16 @@ def complete_into(
         except UserError:
             if output.is_dir():
                 with suppress(UserError), claimed(output) as work:
-                    Batch.of(found, named, output, work).withdraw_changed()
+                    Batch.of(found, named, choice.rules, output, work).withdraw_changed()
             raise
-        settings = Settings(SegmentOptions(), Path(planning_ct) if planning_ct else None, probability, spell, drawing)
+        settings = Settings(SegmentOptions(), _path(planning_ct), probability, spell, drawing, _path(add_to))
         with claimed(output) as work:
-            return run_batch(Batch.of([source], named, output, work), settings, _here, overwrite=overwrite)[0]
+            batch = Batch.of([source], named, choice.rules, output, work)
+            return run_batch(batch, settings, _here, overwrite=overwrite)[0]
+
+
+def _path(place: Place | None) -> Path | None:
+    return Path(place) if place else None
 
 
 def _check_for_several(count: int, settings: Settings) -> None:
@@ -144,9 +162,10 @@ def _check_for_several(count: int, settings: Settings) -> None:
     if (hints := settings.options.hints) and (hints.boxes or any(map(leaves_folder, map(Path, hints.names)))):
         way_out = "name a file or a ROI in each patient's folder, such as hint.nii.gz"
         raise UsageError("`hint`", f"cannot serve {count} cases; {way_out}.")
-    if settings.planning_ct and leaves_folder(settings.planning_ct):
-        way_out = "give a path within each patient's folder, such as CT"
-        raise UsageError("`planning_ct`", f"cannot serve {count} cases; {way_out}.")
+    for option, path, example in (("planning_ct", settings.planning_ct, "CT"), ("add_to", settings.add_to, "RS.dcm")):
+        if path and leaves_folder(path):
+            way_out = f"give a path within each patient's folder, such as {example}"
+            raise UsageError(f"`{option}`", f"cannot serve {count} cases; {way_out}.")
 
 
 def run_batch(
@@ -158,26 +177,42 @@ def run_batch(
     finished: Callable[[Outcome], None] | None = None,
     progress: Progress = silent,
 ) -> list[Outcome]:
-    """The summary is written however the run ends."""
+    """The summary is written however the run ends, and now and then before, as a kill leaves no time for it."""
     is_alone = len(batch.sources) == 1
     own = {one.name: settings.for_case(one, is_alone=is_alone) for one in batch.sources if isinstance(one, CaseSource)}
     hints = [Path(name) for one in (settings, *own.values()) if one.options.hints for name in one.options.hints.names]
-    replacing = Replacing.sparing([*scan_files(batch.sources), *batch.named, *hints], overwrite=overwrite)
+    added_to = [path for one in own.values() if one.add_to for path in matching(one.add_to)]
+    by_name = {source.name: source for source in batch.sources}
+    replacing = Replacing.sparing([*scan_files(batch.sources), *batch.named, *hints, *added_to], overwrite=overwrite)
     try:
         check_summary_replaceable(batch.output, batch.named, overwrite=overwrite)
     except UserError:
         batch.withdraw_changed(overwrite=overwrite)
         raise
-    outcomes, jobs = [], []
+    outcomes: list[Outcome] = []
+    jobs = []
 
     def spelt(result: Result) -> Result:
         return result.model_copy(update={"error": result.error and settings.spell(result.error)})
 
+    def summarise() -> float:
+        ended = {outcome.result.case for outcome in outcomes}
+        not_reached = [name for name in by_name if name not in ended]
+        write_summary(batch.output, [outcome.result for outcome in outcomes], not_reached)
+        return time.monotonic()
+
     def end(outcome: Outcome | Staged) -> None:
+        source, folder = by_name[outcome.result.case], batch.output / outcome.result.case
         if isinstance(staged := outcome, Staged):
-            outcome = settle(staged.folder, batch.output / staged.result.case, spelt(staged.result), replacing)
+            planning_ct = own[source.name].planning_ct if source.name in own else None
+            result = identified(spelt(staged.result), source, folder, planning_ct, batch.site)
+            outcome = settle(staged.folder, folder, result, replacing)
             shutil.rmtree(staged.folder, ignore_errors=True)
         assert isinstance(outcome, Outcome)
+        if outcome.is_skipped:
+            outcome = replace(outcome, result=_brought_up_to_date(outcome.result, source, folder, batch.work))
+        elif outcome.result.error:
+            outcome = replace(outcome, result=outcome.result.model_copy(update=identifiers(source, batch.site)))
         outcomes.append(replace(outcome, result=spelt(outcome.result)))
         if finished:
             finished(outcomes[-1])
@@ -201,6 +236,7 @@ def run_batch(
             if known:
                 end(known)
         progress("Segmenting", 0)
+        summarised_at = summarise() if len(jobs) > 1 else time.monotonic()
         with closing(runner(jobs)) as answers:
             for number, (job, answer) in enumerate(answers, 1):
                 if isinstance(answer, Lost):
@@ -208,10 +244,28 @@ def run_batch(
                     answer = failure(job.source.name, error, Origin(job.places), job.work)
                 end(answer)
                 progress("Segmenting", number / len(jobs))
+                if number < len(jobs) and time.monotonic() - summarised_at > _SUMMARY_EVERY_S:
+                    summarised_at = summarise()
     finally:
-        if outcomes:
-            write_summary(batch.output, [outcome.result for outcome in outcomes])
+        if outcomes or not is_alone:
+            summarise()
     return outcomes
+
+
+def _brought_up_to_date(result: Result, source: CaseSource | RefusedCase, folder: Path, work: Path) -> Result:
+    """The scans of a skipped case may have moved, and the site file may now show or hide its PatientID."""
+    now = identified(result, source, folder, Path(ct) if (ct := result.scans and result.scans.planning_ct) else None)
+    # A contour that the user pointed out may lie on other series than this run chooses.
+    chosen = source.sequences if isinstance(source, CaseSource) else {}
+    if _series_named(map(where_is, chosen.values())) != _series_named(one.source for one in result.series.values()):
+        now = now.model_copy(update={"scans": result.scans})
+    if now != result:
+        amend(folder, now, work)
+    return now
+
+
+def _series_named(places: Iterable[str]) -> set[str]:
+    return set(map(last_part, places))
 
 
 def _known_outcome(job: Job, output: Path, replacing: Replacing) -> Outcome | Staged | None:

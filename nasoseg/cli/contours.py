@@ -14,12 +14,14 @@ from nasoseg.cli.terminal import progress_bar, resumable, say, show, show_table,
 from nasoseg.text import Table, counted
 
 _KEEP_EDITED = "Redo every case, keeping no earlier outputs but those you edited."
+_ADD_TO = "Add the contours to a copy of this RTSTRUCT: a file, a folder or a pattern such as 'RS*.dcm'"
 _COUNTED = "as nasoseg preview counts. Default: the outermost drawn."
 
 
 @taking(
     f"hint model refiner planning_ct probability device jobs scheduler {SCANS} {LABELS}",
     box=option(str, "Outline only within these voxels of the mask.", metavar="I0:I1,J0:J1,K0:K1"),
+    add_to=option(Path, f"{_ADD_TO}, within each patient's folder."),
     overwrite=_KEEP_EDITED,
 )
 def segment(
@@ -46,17 +48,26 @@ def _tell(outcome: Any, output: Path) -> None:
     for note in filter(None, (*outcome.notes, result.error)):
         say(note)
     if not result.error:
-        finding = f"{result.volume_ml:.1f} ml" if result.status == "ok" else "nothing found"
-        finding += ", semi-automatic" * (result.algorithm == "semi-automatic")
+        finding = _finding(result) + ", semi-automatic" * (result.algorithm == "semi-automatic")
         flags = f" (review: {', '.join(dict.fromkeys(flag.code for flag in result.flags))})" if result.flags else ""
         edited = f"; {', '.join(outcome.edited)} edited since" if outcome.edited else ""
         show(f"{output / result.case}: {finding}{flags}{'; skipped, already done' * outcome.is_skipped}{edited}")
+
+
+def _finding(result: Any) -> str:
+    def amount(volume_ml: float, is_empty: bool) -> str:
+        return "nothing found" if is_empty else f"{volume_ml:.1f} ml"
+
+    if len(result.structures) < 2:
+        return amount(result.volume_ml, result.status != "ok")
+    return ", ".join(f"{name} {amount(one.volume_ml, not one.volume_ml)}" for name, one in result.structures.items())
 
 
 @taking(
     f"planning_ct probability {SCANS} {LABELS}",
     first=option(int, f"The tumour's first slice, {_COUNTED}", min=1, metavar="N"),
     last=option(int, f"Its last slice, {_COUNTED}", min=1, metavar="N"),
+    add_to=option(Path, f"{_ADD_TO}."),
     overwrite=_KEEP_EDITED,
 )
 def complete(
@@ -78,17 +89,22 @@ def complete(
 
 @taking(
     f"hint model refiner device {SCANS} {LABELS}",
+    mask=option(
+        Path, "Show this contour, and run no model: NIfTI, RTSTRUCT, SEG or a result's folder.", metavar="FILE"
+    ),
     truth=option(Path, "Also show this label: NIfTI, RTSTRUCT or SEG.", metavar="FILE"),
     overwrite="Replace an earlier preview.",
 )
 def preview(
-    patient: Annotated[Path | None, argument("One patient's folder or zip.", metavar="INPUT")] = None,
+    patient: Annotated[
+        Path | None, argument("One patient's scans, a case's result folder, or a whole output folder.", metavar="INPUT")
+    ] = None,
     output: Annotated[
         Path | None, output_as("A .html viewer or a .png picture.", show_default="CASE-preview.html")
     ] = None,
     **options: Any,
 ) -> None:
-    """Show one patient in the browser: mark the tumour for segment --hint, or see each stage of a model."""
+    """Show a patient, a saved result or a mask in the browser, or bring an output folder's list up to date."""
     shown = nasoseg.preview(patient, output, **options)
     show(f"{shown.path}: {shown.headline}")
     if not shown.is_outlined:
@@ -125,6 +141,7 @@ def _row(volume: Any) -> tuple[str, ...]:
 
 @taking(
     "planning_ct",
+    rules=option(Path, "Your site file, with its names, colours and types for structures."),
     series_number=option(str, "Which series, if the mask fits several.", metavar="N"),
     file_format=option(
         Literal["rtstruct", "seg"], "The kind of file.", "--format", default="rtstruct", case_sensitive=False
@@ -136,26 +153,29 @@ def _row(volume: Any) -> tuple[str, ...]:
     ),
     algorithm=option(
         Literal["automatic", "semiautomatic", "manual"],
-        "automatic, semiautomatic or manual (counts as reviewed).",
-        default="automatic",
+        "automatic, semiautomatic or manual (counts as reviewed). Default: as the mask was made, or automatic.",
         case_sensitive=False,
         metavar="HOW",
     ),
-    add_to=option(Path, "An RTSTRUCT to copy, with the new ROIs added."),
+    add_to=option(Path, f"{_ADD_TO}."),
     overwrite="Replace an earlier output.",
 )
 def export(
-    mask: Annotated[Path, argument("A NIfTI mask with one or several labels.")],
-    series: Annotated[Path, typer.Option(help="The folder or zip with the DICOM series that the mask was made on.")],
+    mask: Annotated[Path, argument("A NIfTI mask with one or several labels, or a case's result folder.")],
     output: Annotated[Path, output_as("The DICOM file to write.")],
+    series: Annotated[
+        Path | None, typer.Option(help="The folder or zip with the mask's DICOM series. A result knows its own.")
+    ] = None,
     **options: Any,
 ) -> None:
-    """Write a mask as an RTSTRUCT or a DICOM SEG on its series."""
+    """Write a mask, or a case's structures, as an RTSTRUCT or a DICOM SEG on its series."""
     exported = nasoseg.export(mask, series, output, **options)
     for note in exported.notes:
         say(note)
     rois = ", ".join(f"{roi.name} ({counted(roi.slices, 'slice')})" for roi in exported.rois)
     show(f"{output}: {rois} on {exported.where}" + (f" ({exported.method})" if exported.method else ""))
+    if exported.registration:
+        show(f"{exported.registration}: the transform from the MR to the CT")
 
 
 @taking("", overwrite="Replace earlier outputs.")

@@ -17,6 +17,7 @@ from nasoseg.discovery.origin import contents_digest, last_part, studies_in
 from nasoseg.discovery.sources import CaseSource, RefusedCase, where_is
 from nasoseg.errors import UserError
 from nasoseg.outputs.result import (
+    IDENTIFIERS,
     MASK_FILE,
     OUTDATED,
     OUTPUT_FILES,
@@ -122,6 +123,7 @@ def withdraw(folder: Path, earlier: Result, work: Path, *, overwrite: bool) -> N
         case=earlier.case,
         status="failed",
         error=f"{folder}: the input has changed since these outputs were made; outline it again.",
+        **earlier.model_dump(include=set(IDENTIFIERS)),
         reference=earlier.reference,
         sha256=earlier.sha256,
         origin=earlier.origin,
@@ -131,6 +133,12 @@ def withdraw(folder: Path, earlier: Result, work: Path, *, overwrite: bool) -> N
         if not overwrite:
             _keep_record(folder, earlier, _prefix_for(folder, earlier), work)
         _write_record(folder / RESULT_FILE, result_bytes(withdrawn), work)
+
+
+def amend(folder: Path, result: Result, work: Path) -> None:
+    """Record what is now known of a case whose outputs stay. A folder that cannot be written stays as it is."""
+    with suppress(OSError):
+        _write_record(folder / RESULT_FILE, result_bytes(result), work)
 
 
 def _written(earlier: Result | None) -> list[tuple[str, str]]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.atomic import sha256_of
-from nasoseg.case import Origin, SequenceName
+from nasoseg.case import Colour, Origin, SequenceName
 from nasoseg.discovery.names import safe_name
 from nasoseg.geometry.boxes import bounding_box
 from nasoseg.geometry.masks import connected_regions
@@ -32,6 +32,7 @@ OUTPUT_FILES = (
 )
 STRUCTURES_FOLDER = "structures"
 OUTDATED = "outdated-"
+IDENTIFIERS = ("patient", "patient_id", "study_uid", "study_date")
 
 _STRUCTURE_FILE = re.compile(rf"{STRUCTURES_FOLDER}/[^/\\:\0]+\.nii\.gz")
 _CALIPER_ANGLES = np.radians(np.arange(0, 180, 2))
@@ -74,13 +75,19 @@ class HintedLesion(BaseModel, frozen=True):
 
 
 class StructureFound(BaseModel, frozen=True):
-    """`longest_axial_mm` is that of its widest lesion. `roi` is its name in the RTSTRUCT, if there is one."""
+    """`longest_axial_mm` is that of its widest lesion. `roi` is its name in an RTSTRUCT.
+
+    `colour` and `roi_type` are the site file's, if it gives them. `voxels` is the mask as it was drawn, `packed`.
+    """
 
     volume_ml: float
     confidence: float | None = None
     longest_axial_mm: float = 0
     head_to_foot_mm: float = 0
     roi: str | None = None
+    colour: Colour | None = None
+    roi_type: str | None = None
+    voxels: str = Field("", repr=False)
 
 
 class SeriesPath(BaseModel, frozen=True):

@@ -4,24 +4,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydicom import Dataset
 
 from nasoseg.atomic import whole_file
 from nasoseg.case import Colour
+from nasoseg.discovery.site import SiteRules, SiteStructure
 from nasoseg.discovery.sources import check_one_patient
 from nasoseg.errors import UserError
 from nasoseg.geometry.boxes import bounding_box, grown, whole_box
 from nasoseg.geometry.orientation import frames_differ, lies_within
 from nasoseg.grid import Grid, Volume
 from nasoseg.inference.segmentation import Flag
-from nasoseg.io.dicom.derived import Provenance, check_names, mend_copied_values
+from nasoseg.io.dicom.derived import Provenance, TypedRoi, check_names, kind_of, mend_copied_values
 from nasoseg.io.dicom.folder import discover
 from nasoseg.io.dicom.pixels import read_stack
 from nasoseg.io.dicom.roi_masks import onto_planes
-from nasoseg.io.dicom.rois import AUTO_SUFFIX, Algorithm, PlacedRoi
+from nasoseg.io.dicom.rois import AUTO_SUFFIX, Algorithm
 from nasoseg.io.dicom.rtstruct import extended_structure_set, new_structure_set
 from nasoseg.io.dicom.stack import ImageStack
 from nasoseg.io.files import unpacked
@@ -31,15 +32,26 @@ FileFormat = Literal["rtstruct", "seg"]
 DEFAULT_NAME = f"GTVp{AUTO_SUFFIX}"
 COLOURS: tuple[Colour, ...] = ((255, 0, 0), (255, 200, 0), (0, 200, 255), (0, 220, 0), (255, 0, 255), (255, 128, 0))
 MAX_SHARE_OUTSIDE = 0.5
+IS_EMPTY = "is empty, so its ROI has no contours."
 
 _SAMPLED_VOXELS = 100_000
 
 
 @dataclass(frozen=True)
 class NamedMask:
+    """`kind` is the ROI's DICOM type, where its name does not tell."""
+
     name: str
     mask: Volume
     colour: Colour = COLOURS[0]
+    kind: str | None = None
+
+    @classmethod
+    def at_site(cls, structure: str, mask: Volume, site: SiteRules, index: int, suffix: str = AUTO_SUFFIX) -> Self:
+        """One of nasoseg's structures as the department writes it. `index` counts from the primary."""
+        own = site.structures.get(structure, SiteStructure())
+        name, colour = own.name or structure + suffix, own.colour or COLOURS[index % len(COLOURS)]
+        return cls(name, mask, colour, own.kind or kind_of(name) or kind_of(structure))
 
 
 @dataclass(frozen=True)
@@ -57,10 +69,15 @@ class Exported:
     method: str | None
     fusion: Path | None
     notes: tuple[str, ...]
+    registration: Path | None = None
 
 
 def fusion_beside(path: Path) -> Path:
     return path.with_name(f"{path.name.removesuffix('.dcm')}-fusion.png")
+
+
+def registration_beside(path: Path) -> Path:
+    return path.with_name(f"{path.name.removesuffix('.dcm')}-registration.dcm")
 
 
 def write_structures(
@@ -75,11 +92,14 @@ def write_structures(
     add_to: Path | None = None,
     planning_ct: Path | None = None,
     registrations: Sequence[Path] = (),
+    registration: Path | None = None,
+    replaces: str | None = None,
 ) -> Exported:
     """Write masks that lie in `stack`'s frame of reference, on any grid. An empty one gives a ROI with no contours.
 
     `planning_ct` is a folder or zip with one CT; the contours then go on that. `registrations` are the registration
     objects found beside `stack`. If none links the frames, the images are registered and `fusion_beside(path)` written.
+    The transform is written to `registration`, unless the frames are the same.
     `flags`, and any doubt that arises here, are written into the file.
     """
     if stack.fault:
@@ -89,12 +109,12 @@ def write_structures(
         raise UserError(stack.where, "lies in another frame of reference than the mask; give the mask's own series.")
     masks = [tightly_cropped(structure.mask) for structure in structures]
     _check_inside(masks, stack)
-    method, fusion, notes = None, None, []
+    method, fusion, written_registration, notes = None, None, None, []
     doubts = _doubts(flags)
     with ExitStack() as pending:
         if planning_ct:
             from nasoseg.geometry.resample import moved
-            from nasoseg.io.dicom.registration import link_frames
+            from nasoseg.io.dicom.registration import link_frames, new_registration
 
             folder = discover(pending.enter_context(unpacked(planning_ct)))
             mr_stack, stack = stack, _only_ct(folder.stacks, planning_ct)
@@ -110,12 +130,16 @@ def write_structures(
                 write_fusion(pending.enter_context(whole_file(fusion)), mr, ct, link.transform, structures[0].mask)
                 notes.append(f"The MR was registered to the CT by mutual information; review {fusion.name} before use.")
                 doubts["unreviewed-registration"] = "The MR was registered to the CT automatically."
+            if registration and method != "same frame":
+                written_registration, linking = registration, new_registration(link, mr_stack, stack)
+                list(mend_copied_values(linking))  # its notes are the structure set's too
+                linking.save_as(pending.enter_context(whole_file(registration)), enforce_file_format=True)
             masks = [moved(mask, link.transform, stack.grid.frame) for mask in masks]
             _check_inside(masks, stack)
 
         rois = [
-            PlacedRoi(structure.name, structure.colour, onto_planes(mask, stack))
-            for structure, mask in zip(structures, masks, strict=True)
+            TypedRoi(one.name, one.colour, onto_planes(mask, stack), one.kind or kind_of(one.name))
+            for one, mask in zip(structures, masks, strict=True)
         ]
         if share := share_outside(masks, stack.grid):
             doubts["cut-off"] = f"{max(share, 0.01):.0%} of what was outlined lies outside the series."
@@ -123,13 +147,16 @@ def write_structures(
         if not stack.grid.frame:
             notes.append(f"{stack.where} has no FrameOfReferenceUID, so a planning system may refuse the file.")
         with whole_file(path) as staged:
-            dataset = _dataset(rois, stack, Provenance(algorithm, demonstration, doubts), file_format, add_to)
+            dataset = _dataset(rois, stack, Provenance(algorithm, demonstration, doubts, replaces), file_format, add_to)
             notes += mend_copied_values(dataset)
             dataset.save_as(staged, enforce_file_format=True)
+    # Those of an earlier run would show another transform.
     if planning_ct and not fusion:
-        fusion_beside(path).unlink(missing_ok=True)  # an earlier run's picture would show another transform
+        fusion_beside(path).unlink(missing_ok=True)
+    if planning_ct and registration and not written_registration:
+        registration.unlink(missing_ok=True)
     written = tuple(WrittenRoi(roi.name, len(roi.planes)) for roi in rois)
-    return Exported(stack.where, written, method, fusion, tuple(notes))
+    return Exported(stack.where, written, method, fusion, tuple(notes), written_registration)
 
 
 def tightly_cropped(mask: Volume) -> Volume:
@@ -163,7 +190,7 @@ def _doubts(flags: Sequence[Flag]) -> dict[str, str]:
 
 
 def _dataset(
-    rois: Sequence[PlacedRoi], stack: ImageStack, provenance: Provenance, file_format: FileFormat, add_to: Path | None
+    rois: Sequence[TypedRoi], stack: ImageStack, provenance: Provenance, file_format: FileFormat, add_to: Path | None
 ) -> Dataset:
     if file_format == "seg":
         from nasoseg.io.dicom.seg import new_segmentation
@@ -179,9 +206,9 @@ def _check_inside(masks: Sequence[Volume], stack: ImageStack) -> None:
         raise UserError(stack.where, f"{share:.0%} of the mask lies outside this series; give a series that covers it.")
 
 
-def _loss(roi: PlacedRoi, mask: Volume, stack: ImageStack) -> str | None:
+def _loss(roi: TypedRoi, mask: Volume, stack: ImageStack) -> str | None:
     if not mask.voxels.any():
-        return f"{roi.name} is empty, so its ROI has no contours."
+        return f"{roi.name} {IS_EMPTY}"
     if share := share_outside([mask], stack.grid):
         return f"{roi.name} is cut off: {max(share, 0.01):.0%} of it lies outside {stack.where}."
     return None if roi.planes else f"{roi.name} is too small to show on {stack.where}, so its ROI has no contours."

@@ -12,15 +12,27 @@ from nasoseg.geometry.resample import resample_mask, respaced
 from nasoseg.grid import Volume
 from nasoseg.inference.segmentation import Flag
 from nasoseg.io.dicom.folder import discover
+from nasoseg.io.dicom.registration import routes_between
 from nasoseg.io.dicom.rois import list_rois
-from nasoseg.io.nifti import Mark, write_nifti
+from nasoseg.io.nifti import Mark, read_nifti, write_nifti
 from nasoseg.outputs.pages.fusion import write_fusion
 from nasoseg.outputs.result import Result, write_result
+from nasoseg.outputs.structure_set import registration_beside
 from sample_data.generator import make_phantom
 from sample_data.generator.cases import write_dicom_case
 from tests.support.dicom_series import make_grid
 from tests.support.planning_ct import make_planning_ct, write_planning_ct
-from tests.support.structure_files import edited, figure, only_stack, points_mm, read_back, same_points, series, write
+from tests.support.structure_files import (
+    dciodvfy_errors,
+    edited,
+    figure,
+    only_stack,
+    points_mm,
+    read_back,
+    same_points,
+    series,
+    write,
+)
 
 GRID = make_grid((6, 14, 10), (4, 0.6, 0.9), rotation_deg=(8, -3, 14), centre_mm=(5, 30, -40))
 
@@ -270,3 +282,38 @@ def test_our_masks_go_back_to_their_own_series_among_several_of_one_grid(nasoseg
         "export", tmp_path / "out/007/mask.nii.gz", "--series", tmp_path / "007", "-o", tmp_path / "a.dcm"
     )
     assert outcome.status == 0 and outcome.out.strip().endswith("series 4")
+
+
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_the_transform_is_written_as_a_registration_object_that_never_passes_for_approved(
+    to_ct, patient, tmp_path, is_stated
+):
+    ct, ours = patient[1], registration_beside(to_ct.path)
+    write_planning_ct(tmp_path / "ct", ct, registration=is_stated)
+    assert str(ours) in to_ct().out
+    assert dciodvfy_errors(ours) == []
+    file = pydicom.dcmread(ours)
+    items = {item.FrameOfReferenceUID: item for item in file.RegistrationSequence}
+    in_lps = {
+        frame: np.reshape(
+            item.MatrixRegistrationSequence[0].MatrixSequence[0].FrameOfReferenceTransformationMatrix, (4, 4)
+        )
+        for frame, item in items.items()
+    }
+    assert file.FrameOfReferenceUID == ct.volume.grid.frame
+    assert np.array_equal(in_lps[file.FrameOfReferenceUID], np.eye(4))
+    assert len(items[file.FrameOfReferenceUID].ReferencedImageSequence) == ct.volume.grid.shape[0]
+    # The lesion as each scan shows it is the oracle, with the matrix applied as PS3.3 C.20.2.1.1 says.
+    masks = (read_nifti(patient[0] / "mask.nii"), ct.label)
+    on_mr, on_ct = (np.append(points_mm(mask).mean(0) * (-1, -1, 1), 1) for mask in masks)
+    assert np.linalg.norm(in_lps[ct.mr_frame] @ on_mr - on_ct) < 1.5
+    assert not routes_between(ct.mr_frame, file.FrameOfReferenceUID, [ours])
+    (route,) = routes_between(ct.mr_frame, file.FrameOfReferenceUID, [ours], own=True)
+    assert np.allclose(route.transform, ct.transform, atol=1 if not is_stated else 1e-6)
+    if not is_stated:
+        del file.Manufacturer
+        file.save_as(tmp_path / "ct/anonymised.dcm")
+        shutil.copy(ours, tmp_path / "ct")
+        assert "(mutual information)" in to_ct("--overwrite").out
+        ours.write_text("mine")
+        assert "was not written by nasoseg" in to_ct("--overwrite").err

@@ -75,7 +75,7 @@ def run_judge(program, *arguments):
 
 def dciodvfy_errors(path):
     lines = run_judge("dciodvfy", path).stderr.splitlines()
-    assert {"RTStructureSet", "Segmentation"} & set(lines), lines
+    assert {"RTStructureSet", "Segmentation", "SpatialRegistration"} & set(lines), lines
     return [line for line in lines if "Error" in line]
 
 

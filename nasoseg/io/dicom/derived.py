@@ -1,11 +1,12 @@
-"""What an RTSTRUCT and a SEG both take from their source series."""
+"""What an RTSTRUCT, a SEG and a registration object all take from their source series."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from pydicom import DataElement, Dataset
 from pydicom.charset import convert_encodings
@@ -14,8 +15,8 @@ from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, MAX_VALUE_LEN
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.errors import UserError
-from nasoseg.io.dicom.rois import MANUFACTURER, Algorithm, opened
-from nasoseg.io.dicom.stack import ImageStack
+from nasoseg.io.dicom.rois import MANUFACTURER, Algorithm, PlacedRoi, opened
+from nasoseg.io.dicom.stack import ImageStack, Plane
 from nasoseg.io.nifti import Mark
 
 SERIES_NUMBER = 9001
@@ -44,13 +45,24 @@ _UID = re.compile(r"[012](\.(0|[1-9]\d*))+", re.ASCII)
 _NOT_WESTERN = re.compile(r"[\x81-\xfe]{4}|(?<![A-Za-z\x81-\xfe])[\x81-\xfe]{2,}(?![A-Za-z\x81-\xfe])")
 
 
+@dataclass(frozen=True, eq=False)
+class TypedRoi(PlacedRoi):
+    """`kind` is its RT ROI Interpreted Type, if that is known."""
+
+    kind: str | None = None
+
+
 @dataclass(frozen=True)
 class Provenance:
-    """`doubts` are the review flags: by each one's code, a sentence that names no file, or nothing."""
+    """`doubts` are the review flags: by each one's code, a sentence that names no file, or nothing.
+
+    `replaces` is the SOP Instance UID of a structure set that was sent before, and no longer holds.
+    """
 
     algorithm: Algorithm
     demonstration: bool
     doubts: Mapping[str, str] = field(default_factory=dict)
+    replaces: str | None = None
 
     @property
     def mark(self) -> Mark | None:
@@ -60,18 +72,23 @@ class Provenance:
 
     @property
     def label(self) -> str:
-        return "DEMO CHECK" if self.demonstration and self.doubts else self.label_from(MANUFACTURER)
+        return self.label_from("" if len(self._warnings) > 1 else MANUFACTURER)
+
+    @property
+    def _warnings(self) -> list[str]:
+        due = {"DEMO": self.demonstration, "CHECK": self.doubts, "NEW": self.replaces}
+        return [word for word, is_due in due.items() if is_due]
 
     def label_from(self, earlier: str) -> str:
         """At most 16 characters, for the places where a planning system shows what it imports."""
-        due = {"DEMO": self.demonstration, "CHECK": self.doubts}
-        warnings = [word for word, is_due in due.items() if is_due and word not in earlier.split()]
+        warnings = [word for word in self._warnings if word not in earlier.split()]
         return " ".join([*warnings, earlier])[:16].strip()
 
     @property
     def description(self) -> str:
         """At most 1,024 characters, and ASCII, which every character set holds. The codes are never cut off."""
         flags = f"CHECK: {', '.join(self.doubts)}. " if self.doubts else ""
+        flags += "Replaces an earlier structure set of this study. " * bool(self.replaces)
         text = " ".join([flags + DISCLAIMER, *filter(None, self.doubts.values())]).replace("°", " degrees")
         return re.sub("[^ -~]", "?", text)[:1024]
 
@@ -187,6 +204,21 @@ def make_room_for(names: Sequence[str], dataset: Dataset) -> None:
             return
     name = next(name for name in names if not name.isascii())
     raise UserError(f'"{name}"', "cannot be spelled without garbling the patient's name; choose a name in ASCII.")
+
+
+def dataset_of(**attributes: Any) -> Dataset:
+    item = Dataset()
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
+    return item
+
+
+def file_references(planes: Iterable[Plane]) -> list[Dataset]:
+    """One item for each file, however many of its frames are among `planes`."""
+    return [
+        dataset_of(ReferencedSOPClassUID=plane.sop_class_uid, ReferencedSOPInstanceUID=plane.sop_instance_uid)
+        for plane in {plane.path: plane for plane in planes}.values()
+    ]
 
 
 def kind_of(name: str) -> str | None:

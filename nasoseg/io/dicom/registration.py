@@ -1,4 +1,7 @@
-"""From an MR's frame of reference to a planning CT's: by Spatial Registration objects (PS3.3 C.20.2), or the images."""
+"""From an MR's frame of reference to a planning CT's: by Spatial Registration objects (PS3.3 C.20.2), or the images.
+
+The transform that was used is written as such an object too, so that a planning system can show that very fusion.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +11,15 @@ from typing import Literal
 import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement
-from pydicom.uid import DeformableSpatialRegistrationStorage
+from pydicom.uid import DeformableSpatialRegistrationStorage, ImplicitVRLittleEndian, SpatialRegistrationStorage
 
 from nasoseg.errors import UserError
 from nasoseg.geometry.orientation import distance_mm, overlaps
 from nasoseg.geometry.registration import register_from_scratch
 from nasoseg.geometry.smoothing import binned
 from nasoseg.grid import Array, Grid, Volume
-from nasoseg.io.dicom.rois import FLIP_LPS
+from nasoseg.io.dicom.derived import Provenance, dataset_of, file_references, patient_and_study, start_series
+from nasoseg.io.dicom.rois import FLIP_LPS, MANUFACTURER, Algorithm
 from nasoseg.io.dicom.stack import ImageStack
 
 _SWAP_LPS_AND_RAS = np.diag([*FLIP_LPS, 1])
@@ -23,6 +27,9 @@ _SWAP_LPS_AND_RAS = np.diag([*FLIP_LPS, 1])
 # Soft tissue spans a tenth of the Hounsfield scale, and holds most of what MR shows.
 _WINDOW_HOUNSFIELD, _WINDOW_GREY = (-1000, -150, 150, 1200), (0, 0.25, 0.7, 1)
 _OBJECTS_AGREE_WITHIN_MM = 0.5
+_OWN_LABEL = "NASOSEG_AUTO"
+# From CID 7100.
+_IDENTITY, _BY_CONTENT = ("125021", "Frame of Reference Identity"), ("125024", "Image Content-based Alignment")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,7 @@ class Route:
     target: str
     transform: Array
     paths: tuple[Path, ...]
+    is_unreviewed: bool = False  # nasoseg wrote the object
 
 
 def read_registration(path: Path, stacks: Sequence[ImageStack] = ()) -> list[Route]:
@@ -48,8 +56,11 @@ def read_registration(path: Path, stacks: Sequence[ImageStack] = ()) -> list[Rou
         stored = dataset.get_item("RegistrationSequence")
         if isinstance(stored, RawDataElement) and len(stored.value or b"") < stored.length:
             raise EOFError(path)
+        # An anonymiser may remove the maker. A planning system that exports an approved copy names itself.
+        maker = dataset.get("Manufacturer")
+        is_ours = maker == MANUFACTURER if maker else dataset.get("ContentLabel") == _OWN_LABEL
         return [
-            Route(frame, str(dataset.FrameOfReferenceUID), _transform(item), (path,))
+            Route(frame, str(dataset.FrameOfReferenceUID), _transform(item), (path,), is_ours)
             for item in dataset.RegistrationSequence
             if (frame := _frame_of(item, stacks))
         ]
@@ -58,10 +69,14 @@ def read_registration(path: Path, stacks: Sequence[ImageStack] = ()) -> list[Rou
 
 
 def routes_between(
-    source: str, target: str, registrations: Sequence[Path], stacks: Sequence[ImageStack] = ()
+    source: str, target: str, registrations: Sequence[Path], stacks: Sequence[ImageStack] = (), *, own: bool = False
 ) -> list[Route]:
-    """The ways from one frame to another that take the fewest objects, each used in either direction."""
-    steps = [step for path in registrations for step in _steps(read_registration(path, stacks))]
+    """The ways from one frame to another that take the fewest objects, each used in either direction.
+
+    nasoseg's own objects count only with `own`, as nobody has approved them.
+    """
+    objects = (read_registration(path, stacks) for path in registrations)
+    steps = [step for routes in objects for step in _steps([one for one in routes if own or not one.is_unreviewed])]
     routes, reached = [Route(source, source, np.eye(4), ())], {source}
     while routes and target not in reached:
         routes = [
@@ -159,6 +174,49 @@ def _stated_link(mr: Grid, ct: Grid, registrations: Sequence[Path], stacks: Sequ
 
 def _files(route: Route) -> str:
     return " with ".join(map(str, route.paths))
+
+
+def new_registration(link: FrameLink, mr: ImageStack, ct: ImageStack) -> pydicom.Dataset:
+    """An object in the CT's study and frame, with an item for each series, as planning systems write theirs."""
+    dataset = patient_and_study(ct)
+    start_series(dataset, Provenance(Algorithm.AUTOMATIC, demonstration=False))
+    dataset.SOPClassUID, dataset.Modality, dataset.BodyPartExamined = SpatialRegistrationStorage, "REG", "HEADNECK"
+    dataset.ContentDate, dataset.ContentTime = dataset.SeriesDate, dataset.SeriesTime
+    dataset.ContentLabel, dataset.ContentCreatorName = _OWN_LABEL, None
+    dataset.ContentDescription = f"Unreviewed: MR to CT by {link.method}"
+    dataset.RegistrationSequence = [
+        _item(ct, dataset.FrameOfReferenceUID, np.eye(4), _IDENTITY),
+        _item(mr, mr.grid.frame, link.transform, _BY_CONTENT if link.method == "mutual information" else None),
+    ]
+    on_ct, on_mr = (
+        dataset_of(SeriesInstanceUID=stack.series_uid, ReferencedInstanceSequence=file_references(stack.planes))
+        for stack in (ct, mr)
+    )
+    if (study := patient_and_study(mr).StudyInstanceUID) == dataset.StudyInstanceUID:
+        dataset.ReferencedSeriesSequence = [on_ct, on_mr]
+    else:
+        dataset.ReferencedSeriesSequence = [on_ct]
+        other = dataset_of(StudyInstanceUID=study, ReferencedSeriesSequence=[on_mr])
+        dataset.StudiesContainingOtherReferencedInstancesSequence = [other]
+    dataset.file_meta = pydicom.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    return dataset
+
+
+def _item(stack: ImageStack, frame: str | None, transform: Array, code: tuple[str, str] | None) -> pydicom.Dataset:
+    in_lps = _SWAP_LPS_AND_RAS @ transform @ _SWAP_LPS_AND_RAS
+    matrix = dataset_of(
+        FrameOfReferenceTransformationMatrixType="RIGID",
+        FrameOfReferenceTransformationMatrix=[f"{value:z.9f}" for value in in_lps.ravel()],
+    )
+    codes = [dataset_of(CodeValue=code[0], CodingSchemeDesignator="DCM", CodeMeaning=code[1])] if code else []
+    item = dataset_of(
+        ReferencedImageSequence=file_references(stack.planes),
+        MatrixRegistrationSequence=[dataset_of(RegistrationTypeCodeSequence=codes, MatrixSequence=[matrix])],
+    )
+    if frame:
+        item.FrameOfReferenceUID = frame
+    return item
 
 
 def _windowed(ct: Volume) -> Volume:

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydicom import DataElement, Dataset, FileMetaDataset
 from pydicom.datadict import keyword_dict
@@ -13,11 +12,10 @@ from nasoseg import DISCLAIMER
 from nasoseg.errors import UserError
 from nasoseg.geometry.contours import trace_polygons
 from nasoseg.grid import Array
-from nasoseg.io.dicom.derived import Provenance, kind_of, make_room_for, patient_and_study, start_series
+from nasoseg.io.dicom.derived import Provenance, TypedRoi, dataset_of, make_room_for, patient_and_study, start_series
 from nasoseg.io.dicom.roi_masks import count_referenced, plane_grid, read_roi
 from nasoseg.io.dicom.rois import (
     FLIP_LPS,
-    PlacedRoi,
     list_rois,
     opened,
     referenced_frames,
@@ -43,7 +41,7 @@ _NOT_INHERITED = (
 )
 
 
-def new_structure_set(rois: Sequence[PlacedRoi], stack: ImageStack, provenance: Provenance) -> Dataset:
+def new_structure_set(rois: Sequence[TypedRoi], stack: ImageStack, provenance: Provenance) -> Dataset:
     dataset = patient_and_study(stack)
     series = dataset_of(SeriesInstanceUID=stack.series_uid)
     series.add(encoded_sequence("ContourImageSequence", map(reference_item, stack.planes)))
@@ -63,9 +61,12 @@ def new_structure_set(rois: Sequence[PlacedRoi], stack: ImageStack, provenance: 
 
 
 def extended_structure_set(
-    existing: Path, rois: Sequence[PlacedRoi], stack: ImageStack, provenance: Provenance
+    existing: Path, rois: Sequence[TypedRoi], stack: ImageStack, provenance: Provenance
 ) -> Dataset:
-    """A copy of `existing`, as a new and unapproved instance, with `rois` after its own."""
+    """A copy of `existing`, as a new and unapproved instance, with `rois` after its own.
+
+    A ROI of the same name in which nothing is drawn, as a template leaves it, gives up its place and its number.
+    """
     with opened(existing) as original:
         if original.get("Modality") != "RTSTRUCT":
             raise UserError(existing, "is not an RTSTRUCT; give `add_to` the structure set's file.")
@@ -73,13 +74,13 @@ def extended_structure_set(
             raise UserError(existing, f"is of another patient than {stack.where} (by {differences}); give their own.")
         original.decode()
         dataset = Dataset({element.tag: element for element in original if element.keyword not in _NOT_INHERITED})
-        taken = {str(item.get("ROIName")).casefold() for item in dataset.StructureSetROISequence}
-        dataset.PredecessorStructureSetSequence = [
-            dataset_of(ReferencedSOPClassUID=RTStructureSetStorage, ReferencedSOPInstanceUID=original.SOPInstanceUID)
-        ]
+        _name_predecessor(dataset, original.SOPInstanceUID)
+        drawn = {item.ReferencedROINumber for item in dataset.ROIContourSequence if item.get("ContourSequence")}
+        taken = {_folded(item.get("ROIName")) for item in dataset.StructureSetROISequence if item.ROINumber in drawn}
     for roi in rois:
-        if roi.name.strip().casefold() in taken:
-            raise UserError(existing, f"already has a ROI called {roi.name}; choose another name with `name`.")
+        if _folded(roi.name) in taken:
+            way_out = "choose another name in the site file or, to export, with `name`"
+            raise UserError(existing, f"already has a ROI called {roi.name}; {way_out}.")
     frames = referenced_frames(dataset)
     references_planes = count_referenced(referenced_images(referenced_series(dataset)), stack) > 0
     if not references_planes and (
@@ -87,7 +88,8 @@ def extended_structure_set(
     ):
         raise UserError(
             existing,
-            f"was not drawn on {stack.where}; give its own series with `series` or, if that is a CT, `planning_ct`.",
+            f"was not drawn on {stack.where}; choose its own series with `reference` (to export, `series`) or, "
+            "if that is a CT, with `planning_ct`.",
         )
     label = dataset.get("StructureSetLabel")
     dataset.StructureSetLabel = provenance.label_from(str(label)) if label else provenance.label
@@ -97,7 +99,19 @@ def extended_structure_set(
     return dataset
 
 
+def _folded(name: object) -> str:
+    return str(name).strip().casefold()
+
+
+def _name_predecessor(dataset: Dataset, uid: str) -> None:
+    dataset.PredecessorStructureSetSequence = [
+        dataset_of(ReferencedSOPClassUID=RTStructureSetStorage, ReferencedSOPInstanceUID=uid)
+    ]
+
+
 def _stamp(dataset: Dataset, provenance: Provenance) -> None:
+    if provenance.replaces:
+        _name_predecessor(dataset, provenance.replaces)
     start_series(dataset, provenance)
     dataset.SOPClassUID = RTStructureSetStorage
     dataset.Modality = "RTSTRUCT"
@@ -113,7 +127,7 @@ def _stamp(dataset: Dataset, provenance: Provenance) -> None:
 
 def _add_rois(
     dataset: Dataset,
-    rois: Sequence[PlacedRoi],
+    rois: Sequence[TypedRoi],
     stack: ImageStack,
     provenance: Provenance,
     *,
@@ -126,7 +140,11 @@ def _add_rois(
         for keyword in ("StructureSetROISequence", "ROIContourSequence", "RTROIObservationsSequence")
     )
     used = [item.get("ROINumber") for item in described] + [item.get("ObservationNumber") for item in observed]
-    for number, roi in enumerate(rois, start=max(filter(None, used), default=0) + 1):
+    placeholders = {_folded(item.get("ROIName")): item.ROINumber for item in described}
+    for unused, roi in enumerate(rois, start=max(filter(None, used), default=0) + 1):
+        number = placeholders.get(_folded(roi.name), unused)
+        for items in (described, drawn, observed):
+            items[:] = [item for item in items if item.get("ReferencedROINumber", item.get("ROINumber")) != number]
         described.append(
             dataset_of(
                 ROINumber=number,
@@ -142,15 +160,15 @@ def _add_rois(
             drawn[-1].add(encoded_sequence("ContourSequence", _contours(roi, stack, references_planes)))
         observed.append(
             dataset_of(
-                ObservationNumber=number,
+                ObservationNumber=unused,
                 ReferencedROINumber=number,
-                RTROIInterpretedType=kind_of(roi.name),
+                RTROIInterpretedType=roi.kind,
                 ROIInterpreter=None,
             )
         )
 
 
-def _contours(roi: PlacedRoi, stack: ImageStack, references_planes: bool) -> list[bytes]:
+def _contours(roi: TypedRoi, stack: ImageStack, references_planes: bool) -> list[bytes]:
     contours: list[bytes] = []
     for index, plane in roi.planes.items():
         polygons, affine = trace_polygons(plane), plane_grid(stack, index).affine
@@ -162,13 +180,6 @@ def _contours(roi: PlacedRoi, stack: ImageStack, references_planes: bool) -> lis
         reference = reference_item(stack.planes[index]) if references_planes else None
         contours += (contour_item(affine[:3, 3] + polygon @ affine[:3, 1:3].T, reference) for polygon in polygons)
     return contours
-
-
-def dataset_of(**attributes: Any) -> Dataset:
-    item = Dataset()
-    for keyword, value in attributes.items():
-        setattr(item, keyword, value)
-    return item
 
 
 def encoded_sequence(keyword: str, items: Iterable[bytes]) -> DataElement:

@@ -13,13 +13,14 @@ from nasoseg.grid import MAX_VOXELS, Array
 from nasoseg.io.dicom.derived import (
     TYPE_2_OF_SOURCE,
     Provenance,
-    kind_of,
+    TypedRoi,
+    file_references,
     make_room_for,
     patient_and_study,
     start_series,
 )
-from nasoseg.io.dicom.rois import FLIP_LPS, MANUFACTURER, PlacedRoi
-from nasoseg.io.dicom.stack import ImageStack, Plane
+from nasoseg.io.dicom.rois import FLIP_LPS, MANUFACTURER
+from nasoseg.io.dicom.stack import ImageStack
 
 _ALTERED_STRUCTURE = hd.sr.CodedConcept("49755003", "SCT", "Morphologically Abnormal Structure")
 _NEOPLASM = hd.sr.CodedConcept("108369006", "SCT", "Neoplasm")
@@ -27,7 +28,7 @@ _TISSUE = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
 
 
-def new_segmentation(rois: Sequence[PlacedRoi], stack: ImageStack, provenance: Provenance) -> Dataset:
+def new_segmentation(rois: Sequence[TypedRoi], stack: ImageStack, provenance: Provenance) -> Dataset:
     # A SEG needs at least one frame, even if it is empty.
     indices = sorted({index for roi in rois for index in roi.planes}) or [0]
     shape = (len(indices), *stack.plane_shape, len(rois))
@@ -90,25 +91,18 @@ def _reference_planes(dataset: Dataset, stack: ImageStack) -> None:
     sources = [frame.DerivationImageSequence[0].SourceImageSequence[0] for frame in frames]
     # Frames on one plane share an item, so every index is read before any is replaced.
     for source, index in [(source, int(source.ReferencedSOPInstanceUID)) for source in sources]:
-        source.update(_file_reference(stack.planes[index]))
+        source.update(file_references([stack.planes[index]])[0])
         if frame_number := stack.planes[index].frame_number:
             source.ReferencedFrameNumber = frame_number
-    files = {plane.path: plane for plane in stack.planes}.values()
-    dataset.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(_file_reference, files))
+    dataset.ReferencedSeriesSequence[0].ReferencedInstanceSequence = file_references(stack.planes)
     dataset.pop("SourceImageSequence", None)
 
 
-def _file_reference(plane: Plane) -> Dataset:
-    reference = Dataset()
-    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = plane.sop_class_uid, plane.sop_instance_uid
-    return reference
-
-
-def _description(number: int, roi: PlacedRoi, provenance: Provenance) -> hd.seg.SegmentDescription:
+def _description(number: int, roi: TypedRoi, provenance: Provenance) -> hd.seg.SegmentDescription:
     algorithm = hd.AlgorithmIdentificationSequence(
         provenance.mark or MANUFACTURER, _ARTIFICIAL_INTELLIGENCE, __version__
     )
-    category, kind = (_ALTERED_STRUCTURE, _NEOPLASM) if kind_of(roi.name) == "GTV" else (_TISSUE, _TISSUE)
+    category, kind = (_ALTERED_STRUCTURE, _NEOPLASM) if roi.kind == "GTV" else (_TISSUE, _TISSUE)
     segment = hd.seg.SegmentDescription(
         number,
         roi.name,

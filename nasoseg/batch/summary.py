@@ -1,3 +1,0 @@
-from nasoseg.outputs.summary import check_summary_replaceable, write_summary
-
-__all__ = ["check_summary_replaceable", "write_summary"]
