@@ -15,6 +15,7 @@ from nasoseg.text import Table
 
 _SEED = option(int, "Fixes every random draw.", min=0, max=2**32 - 1, show_default="0")
 _NEW_TABLES = "Write tables and reports anew, and rename edited ones."
+_SOURCES = f"{DATA}; or an output folder with corrected contours. Give one or several"
 ModelName = Annotated[str, argument("A model folder, or 'demo'.", metavar="MODEL")]
 Data = Annotated[Path, argument(f"{DATA}, or a cache.")]
 
@@ -23,11 +24,11 @@ models = typer.Typer(help="List models, show one, or set your default.")
 
 @taking(f"recipe {COHORT}", overwrite="Replace an earlier cache.")
 def prepare(
-    data: Annotated[Path, argument(f"{DATA}.")],
+    data: Annotated[list[Path], argument(f"{_SOURCES}.")],
     output: Annotated[Path, output_as("The folder for the cache.")],
     **options: Any,
 ) -> None:
-    """Check a labelled cohort and write its training cache."""
+    """Check labelled patients and write their training cache."""
     with progress_bar() as progress:
         show(str(nasoseg.prepare(data, output, progress=progress, tell=say, **options)))
 

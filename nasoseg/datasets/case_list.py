@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from nasoseg.case import SEQUENCES, SequenceName
+from nasoseg.case import NODES, SEQUENCES, SequenceName
 from nasoseg.datasets.folders import (
     checked_label,
     labels_beside,
@@ -20,7 +20,7 @@ from nasoseg.datasets.folders import (
     wanted_by,
 )
 from nasoseg.datasets.labelled import LabelFiles, LabelledSource, patient_key
-from nasoseg.datasets.structure_names import NoLabel
+from nasoseg.datasets.structure_names import NoLabel, Wanted
 from nasoseg.discovery.cases import open_cases
 from nasoseg.discovery.names import is_label_name, is_part_of_export, plain, safe_name, sequence_in, words
 from nasoseg.discovery.sources import CaseSource, RefusedCase, SequenceChoice, check_one_patient
@@ -65,6 +65,7 @@ class _ListedCase:
     folder: Path | None
     scans: Mapping[SequenceName, Path]
     label: Path | None
+    nodes: Path | None
 
 
 def is_case_list(path: Path) -> bool:
@@ -113,11 +114,11 @@ def _labelled(row: _ListedCase, choice: SequenceChoice, temporary: ExitStack) ->
         raise NoLabel(row.where, "needs a folder, or a label and one of T1, T2 and T1CE; fill it in or remove it.")
     source = _source(row, choice, temporary)
     patient = row.patient and patient_key(row.patient.casefold())
-    if not row.label:
-        return LabelledSource(source, patient, labels_beside(source))
-    _check_exists(row.label, row)
-    check_one_patient([*source.sequences.values(), row.label], f"correct {row.where}")
-    return LabelledSource(source, patient, LabelFiles(source.folder, named=checked_label(row.label)))
+    for label in filter(None, (row.label, row.nodes)):
+        _check_exists(label, row)
+        check_one_patient([*source.sequences.values(), checked_label(label)], f"correct {row.where}")
+    files = LabelFiles(source.folder, named=row.label) if row.label else labels_beside(source)
+    return LabelledSource(source, patient, replace(files, named_nodes=row.nodes))
 
 
 def _check_exists(path: Path, row: _ListedCase) -> None:
@@ -152,6 +153,9 @@ def _read_rows(path: Path, tell: Tell, *, is_labelled: bool) -> list[_ListedCase
         raise UserError(path, "may not be read; check its permissions.") from error
     separator, header = _find_header(text, path, is_labelled=is_labelled)
     columns = [_column(cell) for cell in header.cells]
+    if columns.count("label") > 1 or "folder" in columns:
+        nodes = Wanted(NODES)
+        columns = [NODES if nodes.is_in(cell) else column for cell, column in zip(header.cells, columns, strict=True)]
     for column in filter(None, columns):
         if len(alike := [cell for cell, other in zip(header.cells, columns, strict=True) if other == column]) > 1:
             raise UserError(header.where, f"columns {' and '.join(alike)} both mean {column}; keep one.")
@@ -238,10 +242,10 @@ def _column(heading: str) -> str | None:
 
 def _row(cells: Mapping[str, str], line: _Line, base: Path) -> _ListedCase:
     scans = {sequence: path for sequence in SEQUENCES if (path := _path(cells.get(sequence, ""), base))}
-    folder, label = (_path(cells.get(column, ""), base) for column in ("folder", "label"))
+    folder, label, nodes = (_path(cells.get(column, ""), base) for column in ("folder", "label", NODES))
     name = cells.get("case") or cells.get("patient") or _name_from(folder, list(scans.values()), label)
     return _ListedCase(
-        line.where, safe_name(name), cells.get("patient") or cells.get("record number", ""), folder, scans, label
+        line.where, safe_name(name), cells.get("patient") or cells.get("record number", ""), folder, scans, label, nodes
     )
 
 

@@ -16,7 +16,7 @@ from nasoseg.errors import UserError
 from nasoseg.geometry.orientation import frames_differ, lies_on
 from nasoseg.io.dicom.stack import ImageStack, may_be_dicom
 from nasoseg.io.files import files_under, reworded, shown
-from nasoseg.io.nifti import Mark, is_nifti, read_header
+from nasoseg.io.nifti import Mark, is_as_written, is_nifti, read_header
 from nasoseg.text import grouped
 
 # Nobody trains on one patient, so an ID that this many cases and no others share is an anonymiser's constant.
@@ -40,7 +40,7 @@ def open_folders(
                 neighbours = [other for other in within[source.folder] if other is not source]
                 return LabelledSource(source, keys[source.name], labels_beside(source, neighbours))
         except UserError as error:
-            return RefusedCase(source.name, error)
+            return RefusedCase(source.name, error, source.verdicts)
 
     cohort = [labelled(case) if isinstance(case, CaseSource) else case for case in cases]
     return [*cohort, *_without_scans(files, {source.folder for source in sources})]
@@ -74,7 +74,7 @@ def patient_keys(sources: Sequence[CaseSource], root: Path) -> dict[str, str]:
             return source.name
         if not source.folder.is_relative_to(root):
             return shown(source.folder)
-        return source.folder.relative_to(root).as_posix()
+        return root.absolute().name if source.folder == root else source.folder.relative_to(root).as_posix()
 
     places = list(map(place_of, sources))
 
@@ -145,9 +145,12 @@ def refuse_overrides(choice: SequenceChoice, where: Path) -> None:
 
 
 def is_own_output(path: Path) -> bool:
-    """A file that cannot be read is not; reading it as a label says what is wrong."""
+    """Whether its voxels are still those that nasoseg drew. A file that cannot be read is not."""
     try:
-        return is_nifti(path) and read_header(path).mark in (Mark.AUTOMATIC, Mark.DEMONSTRATION)
+        if not is_nifti(path):
+            return False
+        header = read_header(path)
+        return is_as_written(path) if header.voxels_digest else header.mark in (Mark.AUTOMATIC, Mark.DEMONSTRATION)
     except UserError:
         return False
 
@@ -156,5 +159,7 @@ def checked_label(path: Path) -> Path:
     if not path.is_file():
         raise UserError(path, "is missing, so its case has no label; add it, or remove the case.")
     if is_own_output(path):
-        raise UserError(path, "is nasoseg's own unreviewed mask; use a label that a clinician drew or corrected.")
+        raise UserError(
+            path, "is nasoseg's own unreviewed mask, voxel for voxel; use a label that a clinician drew or corrected."
+        )
     return path

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from nasoseg.datasets.labelled import Images, LabelChoice, LabelFiles, nearness
@@ -38,10 +39,11 @@ def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) ->
     return first
 
 
-def read_rois(files: LabelFiles, images: Images, wanted: Wanted) -> list[DrawnRoi]:
+def read_rois(files: LabelFiles, images: Images, wanted: Wanted, *, allow_unreviewed: bool = False) -> list[DrawnRoi]:
     """The structure on each series that a part of it was drawn on. Empty if there is no RTSTRUCT or SEG."""
     own = [image for image in images.best_first if isinstance(image, ImageStack)]
-    chosen = choose_rois(list_rois(files.named, with_empty=True), wanted, files.named) if files.named else []
+    choose = partial(choose_rois, allow_unreviewed=allow_unreviewed)
+    chosen = choose(list_rois(files.named, with_empty=True), wanted, files.named) if files.named else []
     # A listed file's folder may hold the whole cohort, too much to look through for every case.
     if chosen and all(any(count_referenced(roi.images, stack) for stack in own) for roi in chosen):
         return _joined(chosen, own, None)
@@ -56,7 +58,7 @@ def read_rois(files: LabelFiles, images: Images, wanted: Wanted) -> list[DrawnRo
             return []
         rois = [roi for path in paths for roi in list_rois(path, with_empty=True)]
         rois = _of_this_study(rois, own, stacks, folder, files.folder)
-        chosen = choose_rois(rois, wanted, paths[0] if len(paths) == 1 else files.folder)
+        chosen = choose(rois, wanted, paths[0] if len(paths) == 1 else files.folder)
     return _joined(chosen, stacks, folder.registrations)
 
 
@@ -127,7 +129,9 @@ def choose_roi(rois: Sequence[Roi], name: str | None, where: Place, *, allow_unr
 
 
 def choose_rois(rois: Sequence[Roi], wanted: Wanted, where: Place, *, allow_unreviewed: bool = False) -> list[Roi]:
-    usable = [roi for roi in rois if allow_unreviewed or not roi.is_unreviewed]
+    # A clinician's own ROI goes before the one that it was copied from, whatever that is called.
+    is_redrawn = any(roi.contours and not roi.is_unreviewed and wanted.is_sure_of(roi.name) for roi in rois)
+    usable = [roi for roi in rois if (allow_unreviewed and not is_redrawn) or not roi.is_unreviewed]
     if not usable:
         if rois:
             raise NoLabel(where, "holds only nasoseg's own unreviewed contours; have them reviewed and approved.")

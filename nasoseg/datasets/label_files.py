@@ -178,13 +178,16 @@ def read_tumour(path: Path, values: Sequence[int], names: Sequence[str] = (), al
     return read_structure(path, values, [Wanted(PRIMARY, name, aliases or {}) for name in names or [""]])[0]
 
 
-def read_structure(path: Path, values: Sequence[int], wanted: Sequence[Wanted]) -> tuple[Volume, str]:
-    """With the segments or values that were taken; nothing if the file left no choice."""
+def read_structure(
+    path: Path, values: Sequence[int], wanted: Sequence[Wanted], *, is_whole: bool = False
+) -> tuple[Volume, str]:
+    """With the segments or values that were taken. A file that `is_whole` holds nothing else, however numbered."""
     if (wanted[0].roi or not values) and (segments := segments_of(path)):
+        if is_whole and not holds_segment(path, wanted[0]):
+            wanted = [Wanted(roi=name) for name in dict.fromkeys(segment.name for segment in segments)]
         return _read_segments(path, segments, wanted)
     label, present = _read_label(path)
-    # In a file of nodes, each may have a number of its own.
-    if not values and len(present) > 1 and not (wanted[0].joins and is_named_for(path, wanted[0])):
+    if not values and len(present) > 1 and not is_whole:
         raise _several(path, present)
     tumour = np.zeros(label.grid.shape, bool)
     if box := bounding_box(label.voxels):
@@ -202,8 +205,8 @@ def _read_segments(path: Path, segments: Sequence[Segment], wanted: Sequence[Wan
     drawn = [segment.name for segment in segments if (layers[segment.layer].voxels == segment.value).any()]
     empty = [segment.name for segment in segments if segment.name not in drawn]
     only, first = segments[0].name, wanted[0]
-    if is_named_for(path, first) and (first.roi or first.joins) and not holds_segment(path, first):
-        wanted = [Wanted(roi=name) for name in dict.fromkeys(drawn or empty)] if first.joins else [Wanted()]
+    if first.roi and is_named_for(path, first) and not holds_segment(path, first):
+        wanted = [Wanted()]
     may_be_tumour = structure_of(only, first.aliases) in (PRIMARY, None) and not is_other_structure(only)
     if wanted[0].structure == PRIMARY and not wanted[0].roi and len(segments) == 1 and may_be_tumour:
         wanted = [Wanted(roi=only)]

@@ -2,22 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from nasoseg.case import NODES, PRIMARY, SequenceName
-from nasoseg.datasets.structure_names import Aliases, NoLabel, Wanted, is_same_name, structure_of
+from nasoseg.datasets.structure_names import Aliases, Wanted, is_same_name, structure_of
 from nasoseg.discovery.site import STRUCTURE_NAME, STRUCTURE_NAME_RULE
 from nasoseg.discovery.sources import CaseSource, Source
 from nasoseg.errors import UsageError
 from nasoseg.grid import Volume
 from nasoseg.text import as_list
 
-__all__ = ["Images", "Label", "LabelChoice", "LabelFiles", "LabelledSource", "NoLabel", "structure_choices"]
-
 MAX_STRUCTURES = 8
+
+Read = Callable[[Source], Volume]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class LabelChoice:
     structure: str = PRIMARY
     is_further: bool = False
     is_unasked: bool = False
+    accepts_untouched: bool = False  # nasoseg's own unreviewed contours count too
 
     @classmethod
     def of(cls, label: int | Sequence[int] | None = None, roi: str | Sequence[str] | None = None) -> Self:
@@ -98,6 +99,7 @@ class Label:
     lacks: tuple[str, ...] = ()  # those of `LabelChoice.roi` that this case does not have
     notes: tuple[str, ...] = ()
     image: Source | None = None  # that it was drawn on, unless its parts were drawn on several
+    is_untouched: bool = False  # it is a saved result's own contour
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,14 @@ class LabelFiles:
     search_dicom: bool = False  # for an RTSTRUCT or a SEG in `folder`
     others_are_labelled: bool = False  # `folder` also holds labels that are not known to be this case's
     is_public: bool = False  # the mask must lie on its series, and a case at fault is left out
+    named_nodes: Path | None = None  # by a column of its own
+    registrations: tuple[Path, ...] | None = None  # None until `folder` has been looked through
+    find: Callable[["Images", LabelChoice, Read], Label] | None = None  # an output folder judges its own contours
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """Every file or folder that a label may come from."""
+        return (self.folder, *self.niftis, *filter(None, (self.named, self.named_nodes)))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nasoseg.case import PRIMARY, Case
+from nasoseg.case import NODES, PRIMARY, Case
 from nasoseg.datasets.label_files import (
     check_values,
     choose_niftis,
@@ -22,14 +22,14 @@ from nasoseg.datasets.label_files import (
     read_structure,
     segments_of,
 )
-from nasoseg.datasets.labelled import Images, Label, LabelChoice, LabelFiles, LabelledSource
+from nasoseg.datasets.labelled import Images, Label, LabelChoice, LabelFiles, LabelledSource, Read
 from nasoseg.datasets.structure_names import NoLabel, Wanted
 from nasoseg.discovery.names import plain, words
 from nasoseg.discovery.sources import RefusedCase, Source, check_one_patient, grid_of, read_source, where_is
 from nasoseg.errors import LeftOut, Place, UserError
 from nasoseg.geometry.orientation import lies_within
 from nasoseg.geometry.resample import moved, resample_mask
-from nasoseg.grid import Volume
+from nasoseg.grid import Array, Volume
 from nasoseg.io.dicom.stack import ImageStack, may_be_dicom
 from nasoseg.io.files import files_under, reworded, shown
 from nasoseg.io.nifti import is_nifti, read_nifti
@@ -83,7 +83,7 @@ def structures_on_reference(labelled: LabelledSource, case: Case, choices: Seque
 
 
 def find_structures(
-    files: LabelFiles, images: Images, choices: Sequence[LabelChoice], read: Callable[[Source], Volume] = read_source
+    files: LabelFiles, images: Images, choices: Sequence[LabelChoice], read: Read = read_source
 ) -> dict[str, Label]:
     """As `find_label`, for each structure that was drawn, if only as empty. The first must have been."""
     read = cache(read)
@@ -110,16 +110,18 @@ def nifti_labels(cases: Sequence[tuple[LabelFiles, Images]], choice: LabelChoice
     """The files to which `choice.values` apply."""
     paths: list[Path] = []
     for files, images in cases:
-        for wanted in [] if files.is_public else choice.wanted(images.aliases):
+        for wanted in [] if files.is_public or files.find else choice.wanted(images.aliases):
             with suppress(UserError):  # placing that case's label says it
                 found = _nifti_labels(files, images, choice, wanted)
-                paths += [path for path in found if not _is_taken_whole(path, choice, wanted)]
+                paths += [path for path in found if not _is_taken_whole(path, files, choice, wanted)]
     return list(dict.fromkeys(paths))
 
 
 def _nifti_labels(files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted) -> list[Path]:
     if files.is_public:
         return choose_niftis(files, images, Wanted(), by_value=False)
+    if files.named_nodes and choice.structure == NODES:
+        return [files.named_nodes] * is_nifti(files.named_nodes)
     if not files.named:
         return choose_niftis(files, images, wanted, by_value=bool(choice.values))
     # A mask with neither values nor segments to go by is the first structure, and no other.
@@ -127,14 +129,13 @@ def _nifti_labels(files: LabelFiles, images: Images, choice: LabelChoice, wanted
     return [files.named] if is_read else []
 
 
-def _is_taken_whole(path: Path, choice: LabelChoice, wanted: Wanted) -> bool:
+def _is_taken_whole(path: Path, files: LabelFiles, choice: LabelChoice, wanted: Wanted) -> bool:
     """A file of nodes holds nothing else, whichever values they have in the cohort's other labels."""
-    return wanted.joins and is_named_for(path, wanted) and not (wanted.roi and choice.values)
+    is_its_own = is_named_for(path, wanted) or (path == files.named_nodes and not choice.values)
+    return wanted.joins and is_its_own and not (wanted.roi and choice.values)
 
 
-def place_label(
-    files: LabelFiles, images: Images, choice: LabelChoice, read: Callable[[Source], Volume] = read_source
-) -> Volume:
+def place_label(files: LabelFiles, images: Images, choice: LabelChoice, read: Read = read_source) -> Volume:
     """The tumour on the grid that it was drawn on, moved into the reference image's patient coordinates.
 
     Images are read only if the label was drawn on another than the reference.
@@ -144,10 +145,13 @@ def place_label(
     return label.mask
 
 
-def find_label(
-    files: LabelFiles, images: Images, choice: LabelChoice, read: Callable[[Source], Volume] = read_source
-) -> Label:
+def find_label(files: LabelFiles, images: Images, choice: LabelChoice, read: Read = read_source) -> Label:
     """As `place_label`, for a case of a cohort: of several names it may lack all but one."""
+    if files.find:
+        with reworded():
+            return files.find(images, choice, read)
+    if files.named_nodes and choice.structure == NODES:
+        files = replace(files, named=files.named_nodes)
     parts: list[Label] = []
     missing = {}
     with reworded(leave_out=files.is_public):
@@ -166,18 +170,18 @@ def find_label(
     return Label(joined, tuple(dict.fromkeys(part.origins[0] for part in parts)), tuple(missing), image=image)
 
 
-def _parts(
-    files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted, read: Callable[[Source], Volume]
-) -> list[Label]:
-    def placed(mask: Volume, image: Source, path: Path, taken: str, registrations: Sequence[Path] | None) -> Label:
+def _parts(files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted, read: Read) -> list[Label]:
+    def placed(mask: Volume, image: Source, path: Path, taken: str, registrations: tuple[Path, ...] | None) -> Label:
         if image != images.reference:
-            mask = _carried(mask, image, images.reference, registrations, files, read)
+            known = registrations if files.registrations is None else files.registrations
+            mask = carried(mask, image, images.reference, replace(files, registrations=known), read)
         # Nodes may well reach below the scan.
         _check_overlap(mask, path, images.reference, _MOST_NODES_OUTSIDE if wanted.joins else _MOST_OUTSIDE)
         return Label(mask, ((path, taken),), image=image)
 
     def from_file(path: Path) -> Label:
-        mask, taken = read_structure(path, () if _is_taken_whole(path, choice, wanted) else choice.values, [wanted])
+        is_whole = _is_taken_whole(path, files, choice, wanted)
+        mask, taken = read_structure(path, () if is_whole else choice.values, [wanted], is_whole=is_whole)
         return placed(*find_image_under(mask, path, images), path, taken, None)
 
     if files.is_public and choice.structure != PRIMARY:
@@ -189,7 +193,7 @@ def _parts(
     if (files.search_dicom and stand_in) or (files.named and not is_nifti(files.named)):
         from nasoseg.datasets.label_dicom import read_rois  # pydicom is slow to import
 
-        if drawn := read_rois(files, images, wanted):
+        if drawn := read_rois(files, images, wanted, allow_unreviewed=choice.accepts_untouched):
             return [placed(one.mask, one.stack, one.path, one.name, one.registrations) for one in drawn]
     if not paths:
         raise no_label(files, wanted)
@@ -236,8 +240,8 @@ def label_remarks(label: Label, files: LabelFiles, images: Images, further: Mapp
     for name, one in (further or {}).items():
         size = f"{volume_ml(one.mask):.1f} ml from" if one.mask.voxels.any() else "empty in"
         remarks += [f"{name} {size} {origin(one)}", *(f"has no {lacked}" for lacked in one.lacks)]
-    remarks += label.notes
-    if not (files.named or files.is_public):
+    remarks += [note for one in (label, *(further or {}).values()) for note in one.notes]
+    if not (files.named or files.is_public or files.find):
         used = {path for one in (label, *(further or {}).values()) for path, _ in one.origins}
         others = [path for path in _image_like(files, images) if path not in used]
         remarks += [f"not used: {', '.join(_named(path, files) for path in others)}"] if others else []
@@ -274,26 +278,12 @@ def _public_label(path: Path | None, files: LabelFiles, images: Images) -> Label
     return Label(on_its_series(Volume(label.voxels > 0, label.grid), path, grid_of(images.reference)), ((path, ""),))
 
 
-def _carried(
-    mask: Volume,
-    image: Source,
-    reference: Source,
-    registrations: Sequence[Path] | None,
-    files: LabelFiles,
-    read: Callable[[Source], Volume],
-) -> Volume:
+def carried(mask: Volume, image: Source, reference: Source, files: LabelFiles, read: Read) -> Volume:
     """The mask follows the image that it was drawn on."""
     check_one_patient([reference, image], "it carries the label, so use this patient's own")
-    drawn_on, target = read(image), read(reference)
     if _is_ct(image):
-        from nasoseg.io.dicom.folder import discover  # pydicom is slow to import
-        from nasoseg.io.dicom.registration import link_frames
-
-        if registrations is None:
-            registrations = discover(files.folder).registrations
-        stacks = [one for one in (reference, image) if isinstance(one, ImageStack)]
-        link = link_frames(target, drawn_on, registrations, where_is(image), stacks)
-        return moved(mask, np.linalg.inv(link.transform), target.grid.frame)
+        return moved(mask, np.linalg.inv(_onto_ct(reference, image, files, read)), grid_of(reference).frame)
+    drawn_on, target = read(image), read(reference)
     from nasoseg.geometry.registration import align_sequence
 
     alignment = align_sequence(drawn_on, target)
@@ -303,6 +293,20 @@ def _carried(
             f"carries the label but cannot be aligned with {where_is(reference)}; check that both show this patient.",
         )
     return moved(mask, alignment.transform, target.grid.frame)
+
+
+def _onto_ct(mr: Source, ct: Source, files: LabelFiles, read: Read) -> Array:
+    """By the planning system's registration, else by the one with which nasoseg put its contours there, else anew."""
+    from nasoseg.io.dicom.folder import discover  # pydicom is slow to import
+    from nasoseg.io.dicom.registration import link_frames, routes_between
+
+    registrations = discover(files.folder).registrations if files.registrations is None else files.registrations
+    stacks = [one for one in (mr, ct) if isinstance(one, ImageStack)]
+    start, end = grid_of(mr).frame, grid_of(ct).frame
+    is_unlinked = start and end and not routes_between(start, end, registrations, stacks)
+    if is_unlinked and (own := routes_between(start or "", end or "", registrations, stacks, own=True)):
+        return own[0].transform
+    return link_frames(read(mr), read(ct), registrations, where_is(ct), stacks).transform
 
 
 def _is_ct(image: Source) -> bool:

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from nasoseg.case import NODES, PRIMARY
 from nasoseg.discovery.names import plain, words
-from nasoseg.discovery.site import alias_matches, name_key
+from nasoseg.discovery.site import alias_matches, has_wildcard, name_key
 from nasoseg.errors import Place, UserError
 
 Aliases = Mapping[str, Sequence[str]]  # the site's patterns for each structure, best first
@@ -88,6 +88,9 @@ class Wanted:
             return _Fit.ALIAS, places[0]
         return _Fit.QUALIFIED if _QUALIFIED_PRIMARY.fullmatch(key) else _Fit.USUAL, 0
 
+    def is_sure_of(self, name: str) -> bool:
+        return bool((rank := self.rank(name)) and rank[0] != _Fit.BARE)
+
     def is_in(self, stem: str, *, as_alias: bool = False) -> bool:
         """Whether a file's name ends with one of the structure's names, as "case7_GTVnd_L" does."""
         starts = [word.start() for word in re.finditer(r"[^\W_]+", stem)]
@@ -128,7 +131,7 @@ def structure_of(name: str, aliases: Aliases) -> str | None:
     So "GTVn*" for the nodes does not take GTVnx, which is the nasopharynx.
     """
     fitting = [(alias, own) for own, patterns in aliases.items() for alias in patterns if alias_matches(name, alias)]
-    if spelt_out := [structure for alias, structure in fitting if not set(alias) & set("*?")]:
+    if spelt_out := [structure for alias, structure in fitting if not has_wildcard(alias)]:
         return spelt_out[0]
     key = name_key(name)
     if re.fullmatch(_PRIMARY_STEM, key) or (_QUALIFIED_PRIMARY.fullmatch(key) and "+" not in name):

@@ -18,6 +18,8 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from nasoseg.errors import Place, UsageError, UserError
+from nasoseg.geometry.boxes import bounding_box
+from nasoseg.geometry.orientation import first_voxel, reorient, reorient_grid
 from nasoseg.grid import Array, Grid, Shape, Volume, check_grid
 from nasoseg.io import itk_files
 from nasoseg.io.itk_files import Segment, is_itk_file
@@ -25,7 +27,7 @@ from nasoseg.io.itk_files import Segment, is_itk_file
 SUFFIX = re.compile("(?:{})$".format("|".join(map(re.escape, (".nii", ".nii.gz", *itk_files.SUFFIXES)))), re.I)
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_FRAME_PREFIX = "frame="
+_FRAME_PREFIX, _DRAWN_PREFIX = "frame=", "nasoseg="
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _REVERSED_AXES = [2, 1, 0, 3]
 _PIECE_BYTES = 2**19
@@ -48,6 +50,7 @@ class NiftiHeader:
     mark: Mark | None
     series_digest: str
     segments: tuple[Segment, ...] = ()  # of a 3D Slicer segmentation
+    voxels_digest: str = ""  # of a mask as nasoseg drew it
 
     def was_made_on(self, series_uid: str) -> bool:
         return bool(series_uid) and self.series_digest == _series_digest(series_uid)
@@ -68,7 +71,28 @@ def read_header(path: Path) -> NiftiHeader:
             return NiftiHeader(grid, None, "", segments)
         image = open_header(path)
         mark = next((mark for mark in Mark if mark == _text(image, "intent_name")), None)
-        return NiftiHeader(_grid(image, path), mark, _text(image, "db_name") if "db_name" in image.header else "")
+        note = _text(image, "aux_file")
+        return NiftiHeader(
+            _grid(image, path),
+            mark,
+            _text(image, "db_name") if "db_name" in image.header else "",
+            voxels_digest=note if note.startswith(_DRAWN_PREFIX) else "",
+        )
+
+
+def is_as_written(path: Path) -> bool:
+    """Editors keep a mask's header, so only its voxels tell whether it was corrected."""
+    return read_header(path).voxels_digest == _voxels_digest(read_nifti(path))
+
+
+def _voxels_digest(mask: Volume) -> str:
+    """The same for any order of axes and any type of number."""
+    box = bounding_box(mask.voxels) or (slice(0, 0),) * 3
+    whole, part = reorient_grid(mask.grid), reorient(mask.cropped(box))
+    place = [*part.grid.shape, *first_voxel(part.grid, whole).tolist()] if part.voxels.size else []
+    return (
+        _DRAWN_PREFIX + hashlib.sha256(str(place).encode() + np.packbits(part.voxels != 0).tobytes()).hexdigest()[:14]
+    )
 
 
 def read_nifti(path: Path, layer: int | None = None) -> Volume:
@@ -126,6 +150,8 @@ def write_nifti(
         header.set_sform(volume.grid.affine[:, _REVERSED_AXES], "scanner")
         header.set_xyzt_units("mm")
     header["intent_name"] = mark or ""
+    if mark in (Mark.AUTOMATIC, Mark.DEMONSTRATION) and volume.voxels.dtype == bool:
+        header["aux_file"] = _voxels_digest(volume)
     header["descrip"] = _FRAME_PREFIX + volume.grid.frame if volume.grid.frame else ""
     header["db_name"] = _series_digest(series_uid)
     with _stream(path, "wb") as stream:

@@ -21,10 +21,13 @@ def packed(voxels: Array) -> str:
 
 def unpacked_mask(text: str) -> Array:
     """Raises ValueError if `packed` did not write the text."""
+    stream = zlib.decompressobj()
     try:
-        content = zlib.decompressobj().decompress(base64.b64decode(text), MAX_VOXELS)
+        content = stream.decompress(base64.b64decode(text), MAX_VOXELS)
     except zlib.error as error:
         raise ValueError("The mask is damaged.") from error
+    if not stream.eof:
+        raise ValueError("The mask is cut short.")
     shape, starts, stops = np.frombuffer(content, _LIMITS, 1)[0].tolist()
     if prod(shape) > MAX_VOXELS:
         raise ValueError("The mask is too large.")

@@ -1,7 +1,8 @@
 """Checking a labelled cohort, and writing its cache."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -9,7 +10,6 @@ from typing import Any, Self, Unpack
 from PIL import Image
 
 from nasoseg.case import CohortKeywords, ScanOptions
-from nasoseg.datasets.cohort import open_cohort
 from nasoseg.datasets.labelled import Images, LabelChoice, LabelledSource, structure_choices
 from nasoseg.datasets.labels import (
     check_label_values,
@@ -19,6 +19,7 @@ from nasoseg.datasets.labels import (
     volume_ml,
 )
 from nasoseg.datasets.public_npc import Terms, fetch_public_set
+from nasoseg.datasets.structure_names import NoLabel
 from nasoseg.discovery.cases import load_case
 from nasoseg.discovery.site import read_rules
 from nasoseg.discovery.sources import RefusedCase, SequenceChoice
@@ -26,14 +27,15 @@ from nasoseg.errors import LeftOut, Place, Progress, Tell, UserError, silent, un
 from nasoseg.geometry.resample import resample
 from nasoseg.inference.align import align_case
 from nasoseg.inference.preprocess import working_grid, working_image
-from nasoseg.io.files import reworded
+from nasoseg.io.files import reworded, shown
 from nasoseg.outputs.pages.contact_sheet import draw_tile, write_contact_sheet
 from nasoseg.recipe import GridRecipe, load_recipe
 from nasoseg.stages.refiner import PreparedCase
-from nasoseg.text import counted, grouped
+from nasoseg.text import as_list, counted, grouped
 from nasoseg.threads import thread_count
 from nasoseg.training import cache
 from nasoseg.training.cache import CacheEntry
+from nasoseg.training.sources import Cases, open_each, patient_numbers, scan_places, superseded
 
 _MOST_THREADS = 4
 
@@ -46,6 +48,7 @@ class CohortOptions:
     structures: tuple[LabelChoice, ...] = structure_choices()
     skip_bad: bool = False
     keep_originals: bool = False
+    accepted: bool = False
 
     @classmethod
     def of(
@@ -54,11 +57,12 @@ class CohortOptions:
         roi: Any = None,
         structure: Any = None,
         skip_bad: bool = False,
+        accepted: bool = False,
         **scans: Unpack[ScanOptions],
     ) -> Self:
         sequences = SequenceChoice.of(**scans)
         aliases = read_rules(sequences.rules).aliases if sequences.rules else {}
-        return cls(sequences, structure_choices(label, roi, structure, aliases), skip_bad)
+        return cls(sequences, structure_choices(label, roi, structure, aliases), skip_bad, accepted=accepted)
 
     @property
     def label(self) -> LabelChoice:
@@ -68,7 +72,7 @@ class CohortOptions:
     def key(self) -> str:
         """It changes with whatever chooses the labels."""
         aliases = read_rules(self.sequences.rules).aliases if self.sequences.rules else {}
-        return repr((self.structures, aliases, self.skip_bad))
+        return repr((self.structures, aliases, self.skip_bad, self.accepted))
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class _Ready:
 
 
 def prepare(
-    data: Place,
+    data: Place | Sequence[Place],
     output: Place,
     *,
     recipe: Place | None = None,
@@ -90,10 +94,12 @@ def prepare(
     tell: Tell = unheard,
     **cohort: Unpack[CohortKeywords],
 ) -> Path:
-    """Check a labelled cohort, and write its training cache."""
+    """Check labelled cohorts and corrected results, and write one training cache."""
     grid, output, options = load_recipe(str(recipe or "default")).grid, Path(output), CohortOptions.of(**cohort)
     with cache.new_cache(output, overwrite=overwrite) as staged:
-        prepare_cohort(Path(data), grid, staged, contact_sheet_beside(output), options, progress, tell)
+        prepare_cohort(
+            list(map(Path, as_list(data))), grid, staged, contact_sheet_beside(output), options, progress, tell
+        )
     return output
 
 
@@ -115,8 +121,14 @@ def contact_sheet_beside(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}-contact-sheet.png")
 
 
+@contextmanager
+def open_sources(paths: Sequence[Path], options: CohortOptions) -> Iterator[Cases]:
+    with open_each(paths, options.sequences, unheard, accepted=options.accepted) as cohorts:
+        yield [case for cohort in cohorts for case in cohort]
+
+
 def prepare_cohort(
-    data: Path,
+    data: Path | Sequence[Path],
     grid: GridRecipe,
     folder: Path,
     sheet: Path,
@@ -126,38 +138,39 @@ def prepare_cohort(
 ) -> list[CacheEntry]:
     """Fill `folder` with the cache. Every case is checked, and each problem told, before any of them stops the work."""
     folder.mkdir(exist_ok=True)
-    data = located(data, progress, tell)
-    ready, problems = [], []
-    with open_cohort(data, options.sequences, tell) as cohort:
+    paths = [located(path, progress, tell) for path in as_list(data)]
+    where = " and ".join(map(str, paths))
+    with open_each(paths, options.sequences, tell, accepted=options.accepted) as cohorts:
+        cohort = [case for cases in cohorts for case in cases]
         for choice in options.structures:
-            check_label_values(cohort, choice, data)
-        keys = dict.fromkeys(case.patient for case in cohort if isinstance(case, LabelledSource))
-        patients = {key: number for number, key in enumerate(keys)}
+            check_label_values(cohort, choice, where)
 
         def attempt(number: int, case: LabelledSource | RefusedCase) -> _Ready | UserError:
             if isinstance(case, RefusedCase):
                 return case.error
             try:
                 with reworded(leave_out=case.label.is_public):
-                    return _prepare_case(case, number, patients[case.patient], grid, folder, options)
+                    return _prepare_case(case, number, grid, folder, options)
             except UserError as error:
                 return error
 
+        outcomes = []
         with ThreadPoolExecutor(min(thread_count(), _MOST_THREADS)) as pool:
-            for done, outcome in enumerate(pool.map(attempt, range(len(cohort)), cohort), 1):
-                if isinstance(outcome, UserError):
-                    problems.append(outcome)
-                else:
-                    ready.append(outcome)
-                progress("Checking cases", done / len(cohort))
+            for outcome in pool.map(attempt, range(len(cohort)), cohort):
+                outcomes.append(outcome)
+                progress("Checking cases", len(outcomes) / len(cohort))
+        ready, problems = _merged(cohorts, outcomes, folder)
 
-    _report(problems, len(cohort), data, options.skip_bad, tell)
+    _report(problems, len(cohort), where, options.skip_bad, tell)
     for choice in options.structures:
-        check_names_exist([case.lacks[choice.structure] for case in ready if choice.structure in case.lacks], data)
+        check_names_exist([case.lacks[choice.structure] for case in ready if choice.structure in case.lacks], where)
     entries = [case.entry for case in ready]
     if not any(entry.tumour_ml for entry in entries):
-        raise UserError(data, "has no usable case with a tumour in its label; check the labels, `label` and `roi`.")
-    further = [one.structure for one in options.structures[1:] if _is_ever_drawn(one, entries, data)]
+        way_out = "check the labels, `label` and `roi`"
+        if any("`accepted`" in problem.problem for problem in problems):
+            way_out = "correct contours, or add `accepted` if a clinician accepted them unchanged"
+        raise UserError(where, f"has no usable case with a tumour in its label; {way_out}.")
+    further = [one.structure for one in options.structures[1:] if _is_ever_drawn(one, entries, where)]
     entries = [_with_only(further, entry, folder) for entry in entries]
     cache.write_index(folder, grid, entries, [options.label.structure, *further])
     sheet = write_contact_sheet(sheet, [case.tile for case in ready])
@@ -177,6 +190,32 @@ def prepare_cohort(
         f"See that each label lies on its tumour in {sheet}"
     )
     return entries
+
+
+def _merged(
+    cohorts: Sequence[Cases], outcomes: Sequence[_Ready | UserError], folder: Path
+) -> tuple[list[_Ready], list[UserError]]:
+    """Of a study that is in several sources, the last one's labels count, and it needs none in the others."""
+    cases = [(source, case) for source, cohort in enumerate(cohorts) for case in cohort]
+    ready = {number: outcome for number, outcome in enumerate(outcomes) if isinstance(outcome, _Ready)}
+    labelled = {number: case for number, (_, case) in enumerate(cases) if isinstance(case, LabelledSource)}
+    scans = {number: (cases[number][0], case.entry.fingerprints) for number, case in ready.items()}
+    patients = patient_numbers([(cases[at][0], case, scans.get(at, (0, ()))[1]) for at, case in labelled.items()])
+    patient_of, later = dict(zip(labelled, patients, strict=True)), superseded(scans)
+    labelled_in = {place: cases[number][0] for number in ready for place in scan_places(cases[number][1])}
+    problems: list[UserError] = []
+    for number, ((source, case), outcome) in enumerate(zip(cases, outcomes, strict=True)):
+        if number in later:
+            for file in folder.glob(f"*-{number:04}.npz"):
+                file.unlink()
+            problem = f"has the same scans as {shown(labelled[later[number]].label.folder)}, whose labels are used."
+            problems.append(LeftOut(shown(labelled[number].label.folder), problem))
+        elif isinstance(outcome, NoLabel) and {labelled_in.get(one, source) for one in scan_places(case)} - {source}:
+            problems.append(LeftOut(outcome.where, "has no label here, and is used with the one in another source."))
+        elif isinstance(outcome, UserError):
+            problems.append(outcome)
+    kept = [(case, {"patient": patient_of[number]}) for number, case in ready.items() if number not in later]
+    return [replace(case, entry=case.entry.model_copy(update=patient)) for case, patient in kept], problems
 
 
 def _is_ever_drawn(choice: LabelChoice, entries: Sequence[CacheEntry], data: Place) -> bool:
@@ -205,7 +244,7 @@ def _census(name: str, entries: Sequence[CacheEntry]) -> str:
     )
 
 
-def _report(problems: list[UserError], total: int, data: Path, skip_bad: bool, tell: Tell) -> None:
+def _report(problems: list[UserError], total: int, data: Place, skip_bad: bool, tell: Tell) -> None:
     to_mend = [] if skip_bad else [problem for problem in problems if not isinstance(problem, LeftOut)]
     for problem in problems:
         if problem not in to_mend:
@@ -219,7 +258,7 @@ def _report(problems: list[UserError], total: int, data: Path, skip_bad: bool, t
 
 
 def _prepare_case(
-    labelled: LabelledSource, number: int, patient: int, recipe: GridRecipe, folder: Path, options: CohortOptions
+    labelled: LabelledSource, number: int, recipe: GridRecipe, folder: Path, options: CohortOptions
 ) -> _Ready:
     case = load_case(labelled.source)
     labels = structures_on_reference(labelled, case, options.structures)
@@ -235,7 +274,7 @@ def _prepare_case(
         cache.write_original(folder, number, cache.Original(case.name, label, grid.affine, others))
     entry = CacheEntry(
         number=number,
-        patient=patient,
+        patient=number,
         sequences=prepared.image.sequences,
         spacing_mm=tuple(grid.spacing_mm.tolist()),
         tumour_ml=volume_ml(label),

@@ -10,7 +10,7 @@ def test_a_mask_comes_back_voxel_for_voxel(share):
     assert np.array_equal(unpacked_mask(packed(voxels)), voxels)
 
 
-@pytest.mark.parametrize("text", ["", "no base64!", "AAAA", packed(np.eye(40, dtype=bool)[None])[:60]])
+@pytest.mark.parametrize("text", ["", "no base64!", "AAAA", packed(np.eye(40, dtype=bool)[None])[:-4]])
 def test_damage_is_a_value_error(text):
     with pytest.raises(ValueError):
         unpacked_mask(text)
