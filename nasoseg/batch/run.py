@@ -203,14 +203,14 @@ def run_batch(
 
     def end(outcome: Outcome | Staged) -> None:
         source, folder = by_name[outcome.result.case], batch.output / outcome.result.case
+        planning_ct = own[source.name].planning_ct if source.name in own else None
         if isinstance(staged := outcome, Staged):
-            planning_ct = own[source.name].planning_ct if source.name in own else None
             result = identified(spelt(staged.result), source, folder, planning_ct, batch.site)
             outcome = settle(staged.folder, folder, result, replacing)
             shutil.rmtree(staged.folder, ignore_errors=True)
         assert isinstance(outcome, Outcome)
         if outcome.is_skipped:
-            outcome = replace(outcome, result=_brought_up_to_date(outcome.result, source, folder, batch.work))
+            outcome = replace(outcome, result=_brought_up_to_date(outcome.result, source, planning_ct, batch))
         elif outcome.result.error:
             outcome = replace(outcome, result=outcome.result.model_copy(update=identifiers(source, batch.site)))
         outcomes.append(replace(outcome, result=spelt(outcome.result)))
@@ -252,15 +252,18 @@ def run_batch(
     return outcomes
 
 
-def _brought_up_to_date(result: Result, source: CaseSource | RefusedCase, folder: Path, work: Path) -> Result:
+def _brought_up_to_date(
+    result: Result, source: CaseSource | RefusedCase, planning_ct: Path | None, batch: Batch
+) -> Result:
     """The scans of a skipped case may have moved, and the site file may now show or hide its PatientID."""
-    now = identified(result, source, folder, Path(ct) if (ct := result.scans and result.scans.planning_ct) else None)
-    # A contour that the user pointed out may lie on other series than this run chooses.
+    folder, former_ct = batch.output / source.name, _path(result.scans.planning_ct if result.scans else None)
+    # A contour that the user pointed out is kept though it lies on another CT, or other series, than this run's.
+    now = identified(result, source, folder, former_ct if result.is_semi_automatic else planning_ct)
     chosen = source.sequences if isinstance(source, CaseSource) else {}
     if _series_named(map(where_is, chosen.values())) != _series_named(one.source for one in result.series.values()):
         now = now.model_copy(update={"scans": result.scans})
     if now != result:
-        amend(folder, now, work)
+        amend(folder, now, batch.work)
     return now
 
 
