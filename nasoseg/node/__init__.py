@@ -1,0 +1,1 @@
+"""The DICOM node: receive studies, outline each once, and send the contours on."""
