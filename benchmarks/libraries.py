@@ -27,8 +27,9 @@ from nasoseg.geometry.orientation import carried, distance_mm, rigid
 from nasoseg.geometry.registration import align_sequence
 from nasoseg.geometry.resample import blurred_in_plane, moved, resample, respaced
 from nasoseg.grid import Array, Volume
+from nasoseg.io.dicom.derived import dataset_of
 from nasoseg.io.dicom.headers import _TAGS, read_file_headers
-from nasoseg.io.dicom.rtstruct import contour_item, dataset_of, encoded_sequence
+from nasoseg.io.dicom.rtstruct import contour_item, encoded_sequence
 from sample_data.generator import Phantom, make_phantom
 from sample_data.generator.cases import write_dicom_case
 

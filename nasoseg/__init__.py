@@ -19,6 +19,8 @@ _NAMES_IN = {
     "inference.model": ("Model", "bundled_models", "default_model", "load_model", "set_default_model"),
     "inference.segment": ("segment",),
     "inference.segmentation": ("Segmentation",),
+    "node.sending": ("send",),
+    "node.service": ("listen",),
     "outputs.convert": ("convert",),
     "outputs.export": ("export",),
     "outputs.preview": ("preview",),
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from nasoseg.inference.model import Model, bundled_models, default_model, load_model, set_default_model
     from nasoseg.inference.segment import segment
     from nasoseg.inference.segmentation import Segmentation
+    from nasoseg.node.sending import send
+    from nasoseg.node.service import listen
     from nasoseg.outputs.convert import convert
     from nasoseg.outputs.export import export
     from nasoseg.outputs.preview import preview

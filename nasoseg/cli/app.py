@@ -15,7 +15,7 @@ import typer
 
 from nasoseg import DISCLAIMER, __version__
 from nasoseg.atomic import clear_scratch
-from nasoseg.cli import contours, evaluation, models
+from nasoseg.cli import contours, evaluation, models, node
 from nasoseg.cli.terminal import say, show
 from nasoseg.devices import is_out_of_memory
 from nasoseg.errors import UsageError, UserError
@@ -47,6 +47,7 @@ for module, names in (
     (contours, "segment complete preview inspect export convert"),
     (models, "train prepare crossval replicate"),
     (evaluation, "evaluate"),
+    (node, "listen send"),
 ):
     for name in names.split():
         app.command()(getattr(module, name))

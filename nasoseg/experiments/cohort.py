@@ -8,7 +8,6 @@ from pathlib import Path
 from nasoseg import __version__
 from nasoseg.atomic import whole_folder
 from nasoseg.case import WorkingImage
-from nasoseg.datasets.cohort import open_cohort
 from nasoseg.datasets.labelled import LabelledSource
 from nasoseg.discovery.origin import digest, file_digest, scans_digest
 from nasoseg.errors import Progress, Tell, UserError
@@ -19,7 +18,7 @@ from nasoseg.recipe import GridRecipe
 from nasoseg.stages.refiner import PreparedCase
 from nasoseg.training import cache
 from nasoseg.training.cache import CacheEntry, Original
-from nasoseg.training.prepare import CohortOptions, prepare_cohort
+from nasoseg.training.prepare import CohortOptions, open_sources, prepare_cohort
 
 SHEET_FILE = "contact-sheet.png"
 
@@ -93,17 +92,15 @@ def _contents(data: Path, options: CohortOptions, output: Path, progress: Progre
         return digest([(file.name, _or_unreadable(file_digest, file)) for file in files_under(path, output, [])])
 
     cases: list[object] = []
-    with open_cohort(data, options.sequences) as cohort:
+    with open_sources([data], options) as cohort:
         keys = [case.patient if isinstance(case, LabelledSource) else None for case in cohort]
         for case in cohort:
             progress("Reading cases", len(cases) / len(cohort))
             if not isinstance(case, LabelledSource):
                 cases.append(None)
                 continue
-            label, source = case.label, case.source
-            places = (label.folder, *label.niftis, *([label.named] if label.named else []))
-            scans = _or_unreadable(scans_digest, source)
-            cases.append((source.name, keys.index(case.patient), scans, list(map(all_under, places))))
+            scans, labels = _or_unreadable(scans_digest, case.source), list(map(all_under, case.label.paths))
+            cases.append((case.source.name, keys.index(case.patient), scans, labels))
     return digest(cases, options.key)
 
 

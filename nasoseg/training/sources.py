@@ -10,7 +10,8 @@ from nasoseg.datasets.labelled import LabelledSource
 from nasoseg.discovery.sources import RefusedCase, SequenceChoice
 from nasoseg.errors import Tell, UsageError
 from nasoseg.io.files import lasting_path, real_path, reworded, unpacked
-from nasoseg.outputs.corrections import holds_results, open_results
+from nasoseg.outputs.corrections import open_results
+from nasoseg.outputs.saved import holds_results
 from nasoseg.training.cache import is_cache
 
 Cases = list[LabelledSource | RefusedCase]
