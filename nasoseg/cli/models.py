@@ -40,8 +40,12 @@ def prepare(
     seed=_SEED,
     overwrite="Replace an earlier model when done.",
 )
-def train(data: Data, output: Annotated[Path, output_as("The folder for the model.")], **options: Any) -> None:
-    """Train a model on labelled scans."""
+def train(
+    data: Annotated[list[Path], argument(f"{_SOURCES}, or one cache.")],
+    output: Annotated[Path, output_as("The folder for the model.")],
+    **options: Any,
+) -> None:
+    """Train a model on labelled scans and corrected results."""
     with progress_bar() as progress:
         facts = nasoseg.train(data, output, progress=progress, tell=say, **options).facts
     if os.environ.get("TORCHELASTIC_RUN_ID") is None or os.environ.get("RANK") == "0":

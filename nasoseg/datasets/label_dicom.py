@@ -9,12 +9,12 @@ from nasoseg.datasets.labelled import Images, LabelChoice, LabelFiles, nearness
 from nasoseg.datasets.structure_names import NoLabel, Wanted
 from nasoseg.errors import LeftOut, Place, UserError
 from nasoseg.grid import Volume
-from nasoseg.io.dicom.folder import DicomFolder, discover
+from nasoseg.io.dicom.folder import DicomFolder
 from nasoseg.io.dicom.registration import routes_between
 from nasoseg.io.dicom.roi_masks import count_referenced, place_roi, stack_of
-from nasoseg.io.dicom.rois import Roi, list_rois
+from nasoseg.io.dicom.rois import Roi
 from nasoseg.io.dicom.stack import ImageStack
-from nasoseg.text import grouped
+from nasoseg.text import grouped, listed
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class DrawnRoi:
     mask: Volume
     path: Path
     stack: ImageStack
-    registrations: tuple[Path, ...] | None  # None if the folder was not looked through
     name: str
 
 
@@ -43,11 +42,11 @@ def read_rois(files: LabelFiles, images: Images, wanted: Wanted, *, allow_unrevi
     """The structure on each series that a part of it was drawn on. Empty if there is no RTSTRUCT or SEG."""
     own = [image for image in images.best_first if isinstance(image, ImageStack)]
     choose = partial(choose_rois, allow_unreviewed=allow_unreviewed)
-    chosen = choose(list_rois(files.named, with_empty=True), wanted, files.named) if files.named else []
+    chosen = choose(files.rois, wanted, files.named) if files.named else []
     # A listed file's folder may hold the whole cohort, too much to look through for every case.
     if chosen and all(any(count_referenced(roi.images, stack) for stack in own) for roi in chosen):
-        return _joined(chosen, own, None)
-    folder = discover(files.folder)
+        return _joined(chosen, own, files, wanted)
+    folder = files.dicom
     own_series = {stack.series_uid for stack in own}
     stacks = own + [stack for stack in folder.stacks if stack.series_uid not in own_series]
     if not chosen:
@@ -56,26 +55,26 @@ def read_rois(files: LabelFiles, images: Images, wanted: Wanted, *, allow_unrevi
             if folder.problems:  # the damaged file may well be the label
                 raise folder.problems[0]
             return []
-        rois = [roi for path in paths for roi in list_rois(path, with_empty=True)]
-        rois = _of_this_study(rois, own, stacks, folder, files.folder)
+        rois = _of_this_study(files.rois, own, stacks, folder, files.folder)
         chosen = choose(rois, wanted, paths[0] if len(paths) == 1 else files.folder)
-    return _joined(chosen, stacks, folder.registrations)
+    return _joined(chosen, stacks, files, wanted)
 
 
-def _joined(
-    rois: Sequence[Roi], stacks: Sequence[ImageStack], registrations: tuple[Path, ...] | None
-) -> list[DrawnRoi]:
+def _joined(rois: Sequence[Roi], stacks: Sequence[ImageStack], files: LabelFiles, wanted: Wanted) -> list[DrawnRoi]:
     joined: dict[tuple[Path, ImageStack], DrawnRoi] = {}
     for roi in rois:
-        drawn = _filled(roi, stack_of(roi, stacks), registrations)
+        drawn = _filled(roi, stack_of(roi, stacks))
         if earlier := joined.get((drawn.path, drawn.stack)):
             mask = Volume(earlier.mask.voxels | drawn.mask.voxels, drawn.mask.grid)
             drawn = replace(drawn, mask=mask, name=f"{earlier.name} + {drawn.name}")
         joined[drawn.path, drawn.stack] = drawn
-    return list(joined.values())
+    first, *others = joined.values()
+    if passed_over := wanted.passed_over([roi.name for roi in files.rois if roi.contours]):
+        first = replace(first, name=f"{first.name}, without {listed(passed_over)}")
+    return [first, *others]
 
 
-def _filled(roi: Roi, stack: ImageStack, registrations: tuple[Path, ...] | None) -> DrawnRoi:
+def _filled(roi: Roi, stack: ImageStack) -> DrawnRoi:
     filled = place_roi(roi, stack)
     if filled.absent_contours:
         raise UserError(
@@ -83,7 +82,7 @@ def _filled(roi: Roi, stack: ImageStack, registrations: tuple[Path, ...] | None)
             f"{roi.name} is incomplete, as {filled.absent_contours} of its contours lie on slices that are absent "
             f"from {stack.where}; export the whole series again.",
         )
-    return DrawnRoi(filled.mask, roi.path, stack, registrations, roi.name)
+    return DrawnRoi(filled.mask, roi.path, stack, roi.name)
 
 
 def _of_this_study(

@@ -4,16 +4,21 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from nasoseg.case import NODES, PRIMARY, SequenceName
 from nasoseg.datasets.structure_names import Aliases, Wanted, is_same_name, structure_of
 from nasoseg.discovery.site import STRUCTURE_NAME, STRUCTURE_NAME_RULE
 from nasoseg.discovery.sources import CaseSource, Source
 from nasoseg.errors import UsageError
-from nasoseg.grid import Volume
+from nasoseg.grid import Array, Volume
 from nasoseg.text import as_list
+
+if TYPE_CHECKING:
+    from nasoseg.io.dicom.folder import DicomFolder
+    from nasoseg.io.dicom.rois import Roi
 
 MAX_STRUCTURES = 8
 
@@ -113,13 +118,32 @@ class LabelFiles:
     others_are_labelled: bool = False  # `folder` also holds labels that are not known to be this case's
     is_public: bool = False  # the mask must lie on its series, and a case at fault is left out
     named_nodes: Path | None = None  # by a column of its own
-    registrations: tuple[Path, ...] | None = None  # None until `folder` has been looked through
+    values: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # each structure's, as the data set states them
+    registrations: tuple[Path, ...] | None = None  # in place of those in `folder`
     find: Callable[["Images", LabelChoice, Read], Label] | None = None  # an output folder judges its own contours
 
     @property
     def paths(self) -> tuple[Path, ...]:
         """Every file or folder that a label may come from."""
         return (self.folder, *self.niftis, *filter(None, (self.named, self.named_nodes)))
+
+    # What follows is kept for a case's next structure. Work on a copy, or a cohort keeps every case's.
+    @cached_property
+    def dicom(self) -> "DicomFolder":
+        from nasoseg.io.dicom.folder import discover  # pydicom is slow to import
+
+        return discover(self.folder)
+
+    @cached_property
+    def rois(self) -> list["Roi"]:
+        from nasoseg.io.dicom.rois import list_rois
+
+        paths = [self.named] if self.named else [*self.dicom.structure_sets, *self.dicom.segmentations]
+        return [roi for path in paths for roi in list_rois(path, with_empty=True)]
+
+    @cached_property
+    def transforms(self) -> dict[tuple[Source, Source], Array]:
+        return {}
 
 
 @dataclass(frozen=True)

@@ -71,15 +71,15 @@ def structures_on_reference(labelled: LabelledSource, case: Case, choices: Seque
     loaded = {labelled.source.sequences[name]: scan.volume for name, scan in case.scans.items()}
     images, read = Images.of(labelled.source), cache(lambda image: loaded.get(image) or read_source(image))
 
-    def on_reference(choice: LabelChoice) -> Label:
-        placed = find_label(labelled.label, images, choice, read)
+    def on_reference(files: LabelFiles, choice: LabelChoice) -> Label:
+        placed = find_label(files, images, choice, read)
         mask = resample_mask(placed.mask, case.image.grid)
         if placed.mask.voxels.any() and not mask.voxels.any():
             where = case.scans[case.reference].where
             raise UserError(where, "its label is too small to cover one voxel; check the label, or remove the case.")
         return replace(placed, mask=mask)
 
-    return _each_drawn(choices, on_reference)
+    return _each_drawn(labelled.label, choices, on_reference)
 
 
 def find_structures(
@@ -87,15 +87,19 @@ def find_structures(
 ) -> dict[str, Label]:
     """As `find_label`, for each structure that was drawn, if only as empty. The first must have been."""
     read = cache(read)
-    return _each_drawn(choices, lambda choice: find_label(files, images, choice, read))
+    return _each_drawn(files, choices, lambda copy, choice: find_label(copy, images, choice, read))
 
 
-def _each_drawn(choices: Sequence[LabelChoice], find: Callable[[LabelChoice], Label]) -> dict[str, Label]:
+def _each_drawn(
+    files: LabelFiles, choices: Sequence[LabelChoice], find: Callable[[LabelFiles, LabelChoice], Label]
+) -> dict[str, Label]:
     first, *further = choices
-    labels = {first.structure: find(first)}
+    # Values that the user gives may join what the data set tells apart.
+    files = replace(files, values={} if first.values else files.values)
+    labels = {first.structure: find(files, first)}
     for choice in further:
         try:
-            labels[choice.structure] = find(choice)
+            labels[choice.structure] = find(files, choice)
         except NoLabel:
             continue
         except UserError as error:
@@ -110,7 +114,8 @@ def nifti_labels(cases: Sequence[tuple[LabelFiles, Images]], choice: LabelChoice
     """The files to which `choice.values` apply."""
     paths: list[Path] = []
     for files, images in cases:
-        for wanted in [] if files.is_public or files.find else choice.wanted(images.aliases):
+        is_settled = files.is_public or files.find or (choice.structure in files.values and not choice.values)
+        for wanted in [] if is_settled else choice.wanted(images.aliases):
             with suppress(UserError):  # placing that case's label says it
                 found = _nifti_labels(files, images, choice, wanted)
                 paths += [path for path in found if not _is_taken_whole(path, files, choice, wanted)]
@@ -152,6 +157,7 @@ def find_label(files: LabelFiles, images: Images, choice: LabelChoice, read: Rea
             return files.find(images, choice, read)
     if files.named_nodes and choice.structure == NODES:
         files = replace(files, named=files.named_nodes)
+    choice = replace(choice, values=choice.values or files.values.get(choice.structure, ()))
     parts: list[Label] = []
     missing = {}
     with reworded(leave_out=files.is_public):
@@ -171,18 +177,19 @@ def find_label(files: LabelFiles, images: Images, choice: LabelChoice, read: Rea
 
 
 def _parts(files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wanted, read: Read) -> list[Label]:
-    def placed(mask: Volume, image: Source, path: Path, taken: str, registrations: tuple[Path, ...] | None) -> Label:
+    def placed(mask: Volume, image: Source, path: Path, taken: str) -> Label:
         if image != images.reference:
-            known = registrations if files.registrations is None else files.registrations
-            mask = carried(mask, image, images.reference, replace(files, registrations=known), read)
+            mask = carried(mask, image, images.reference, files, read)
         # Nodes may well reach below the scan.
-        _check_overlap(mask, path, images.reference, _MOST_NODES_OUTSIDE if wanted.joins else _MOST_OUTSIDE)
+        _check_overlap(
+            mask, path, images.reference, _MOST_OUTSIDE if choice.structure == PRIMARY else _MOST_NODES_OUTSIDE
+        )
         return Label(mask, ((path, taken),), image=image)
 
     def from_file(path: Path) -> Label:
         is_whole = _is_taken_whole(path, files, choice, wanted)
         mask, taken = read_structure(path, () if is_whole else choice.values, [wanted], is_whole=is_whole)
-        return placed(*find_image_under(mask, path, images), path, taken, None)
+        return placed(*find_image_under(mask, path, images), path, taken)
 
     if files.is_public and choice.structure != PRIMARY:
         raise NoLabel(files.folder, f"has no {choice.structure}, as this set outlines only the primary tumour.")
@@ -194,7 +201,7 @@ def _parts(files: LabelFiles, images: Images, choice: LabelChoice, wanted: Wante
         from nasoseg.datasets.label_dicom import read_rois  # pydicom is slow to import
 
         if drawn := read_rois(files, images, wanted, allow_unreviewed=choice.accepts_untouched):
-            return [placed(one.mask, one.stack, one.path, one.name, one.registrations) for one in drawn]
+            return [placed(one.mask, one.stack, one.path, one.name) for one in drawn]
     if not paths:
         raise no_label(files, wanted)
     return list(map(from_file, paths))
@@ -281,26 +288,30 @@ def _public_label(path: Path | None, files: LabelFiles, images: Images) -> Label
 def carried(mask: Volume, image: Source, reference: Source, files: LabelFiles, read: Read) -> Volume:
     """The mask follows the image that it was drawn on."""
     check_one_patient([reference, image], "it carries the label, so use this patient's own")
+    if (image, reference) not in files.transforms:
+        files.transforms[image, reference] = _transform(image, reference, files, read)
+    return moved(mask, files.transforms[image, reference], grid_of(reference).frame)
+
+
+def _transform(image: Source, reference: Source, files: LabelFiles, read: Read) -> Array:
     if _is_ct(image):
-        return moved(mask, np.linalg.inv(_onto_ct(reference, image, files, read)), grid_of(reference).frame)
-    drawn_on, target = read(image), read(reference)
+        return np.linalg.inv(_onto_ct(reference, image, files, read))
     from nasoseg.geometry.registration import align_sequence
 
-    alignment = align_sequence(drawn_on, target)
+    alignment = align_sequence(read(image), read(reference))
     if alignment.verdict == "unmatched":
         raise UserError(
             where_is(image),
             f"carries the label but cannot be aligned with {where_is(reference)}; check that both show this patient.",
         )
-    return moved(mask, alignment.transform, target.grid.frame)
+    return alignment.transform
 
 
 def _onto_ct(mr: Source, ct: Source, files: LabelFiles, read: Read) -> Array:
     """By the planning system's registration, else by the one with which nasoseg put its contours there, else anew."""
-    from nasoseg.io.dicom.folder import discover  # pydicom is slow to import
-    from nasoseg.io.dicom.registration import link_frames, routes_between
+    from nasoseg.io.dicom.registration import link_frames, routes_between  # pydicom is slow to import
 
-    registrations = discover(files.folder).registrations if files.registrations is None else files.registrations
+    registrations = files.dicom.registrations if files.registrations is None else files.registrations
     stacks = [one for one in (mr, ct) if isinstance(one, ImageStack)]
     start, end = grid_of(mr).frame, grid_of(ct).frame
     is_unlinked = start and end and not routes_between(start, end, registrations, stacks)

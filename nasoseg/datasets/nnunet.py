@@ -13,10 +13,11 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from nasoseg.atomic import scratch_folder
-from nasoseg.case import SequenceName
+from nasoseg.case import PRIMARY, SequenceName
 from nasoseg.datasets.folders import checked_label, listed_source, refuse_overrides, wanted_by
 from nasoseg.datasets.labelled import LabelFiles, LabelledSource, patient_key
 from nasoseg.datasets.labels import is_other_format
+from nasoseg.datasets.structure_names import Aliases, structure_of
 from nasoseg.discovery.names import sequence_in
 from nasoseg.discovery.sources import CaseSource, RefusedCase, SequenceChoice
 from nasoseg.errors import Tell, UserError
@@ -24,7 +25,7 @@ from nasoseg.grid import MAX_VOXELS
 from nasoseg.io.files import files_under, reworded, shown
 from nasoseg.io.itk_files import is_itk_file
 from nasoseg.io.nifti import explained, is_nifti, nifti_stem, open_header
-from nasoseg.text import read_text
+from nasoseg.text import as_list, read_text
 
 _DESCRIPTION, _IMAGES, _LABELS, _TEST_IMAGES = "dataset.json", "imagesTr", "labelsTr", "imagesTs"
 _CHANNEL_SUFFIX = re.compile(r"_\d{4}$")
@@ -48,7 +49,7 @@ def open_dataset(
 ) -> list[LabelledSource | RefusedCase]:
     """The training cases. The files are trusted over the description's own list, which is often out of date."""
     root = description.parent
-    labels = _files_in(root / _LABELS)
+    labels, names = _files_in(root / _LABELS), _read_description(description).labels
     if files_under(root / _TEST_IMAGES):
         tell(f"{shown(root / _TEST_IMAGES)}: is not read, since test cases are kept for segment.")
 
@@ -60,7 +61,11 @@ def open_dataset(
                 label = checked_label(labels.get(case.name, root / _LABELS / f"{case.name}.nii.gz"))
         except UserError as error:
             return RefusedCase(case.name, error)
-        return LabelledSource(case, patient_key(case.name), LabelFiles(label.parent, named=label))
+        return LabelledSource(
+            case,
+            patient_key(case.name),
+            LabelFiles(label.parent, named=label, values=_values(names, case.site.aliases)),
+        )
 
     return list(map(labelled, open_images(root / _IMAGES, choice, temporary, labels)))
 
@@ -143,7 +148,7 @@ def _file_of(stem: str, images: Mapping[str, Path], folder: Path) -> Path:
     return images[stem]
 
 
-def _channel_names(description: Path) -> dict[int, str]:
+def _read_description(description: Path) -> _Description:
     try:
         parsed = _Description.model_validate_json(read_text(description))
     except (OSError, ValidationError) as error:
@@ -151,6 +156,21 @@ def _channel_names(description: Path) -> dict[int, str]:
         raise UserError(description, problem) from error
     if "ignore" in parsed.labels:
         raise UserError(description, 'has an "ignore" label, so cases are only partly outlined; use whole labels.')
+    return parsed
+
+
+def _values(labels: Mapping[str, Any], aliases: Aliases) -> dict[str, tuple[int, ...]]:
+    """The values of the primary and others, if named. nnU-Net writes "GTVp": 1, and the Decathlon "1": "GTVp"."""
+    values: dict[str, tuple[int, ...]] = {}
+    for key, value in labels.items():
+        name, numbers = (str(value), [key]) if key.isdecimal() else (key, as_list(value))
+        if (structure := structure_of(name, aliases)) and all(str(number).isdecimal() for number in numbers):
+            values[structure] = (*values.get(structure, ()), *map(int, numbers))
+    return values if PRIMARY in values and len(values) > 1 else {}
+
+
+def _channel_names(description: Path) -> dict[int, str]:
+    parsed = _read_description(description)
     return parsed.channels if isinstance(parsed.channels, dict) else dict(enumerate(parsed.channels))
 
 

@@ -85,7 +85,7 @@ class Wanted:
         if bare_name != name:
             return _Fit.AUTOMATIC, 0
         if places:
-            return _Fit.ALIAS, places[0]
+            return _Fit.ALIAS, 2 * places[0] + (not re.fullmatch(_PRIMARY_STEM, key))
         return _Fit.QUALIFIED if _QUALIFIED_PRIMARY.fullmatch(key) else _Fit.USUAL, 0
 
     def is_sure_of(self, name: str) -> bool:
@@ -107,7 +107,8 @@ class Wanted:
             fitting = [self.roi]
         if not fitting:
             names = ", ".join(dict.fromkeys((*drawn, *empty)))
-            raise NoLabel(where, f"no {kind} fits {what} (there are {names}); choose one with {option}.")
+            refusal = UserError if self.passed_over(drawn) else NoLabel
+            raise refusal(where, f"no {kind} fits {what} (there are {names}); choose one with {option}.")
         if fitting[0] in drawn:
             if len(fitting) > 1 and not self.joins:
                 raise UserError(where, f"several ROIs fit {what} ({', '.join(fitting)}); choose one with {option}.")
@@ -117,6 +118,10 @@ class Wanted:
             what = self.structure if self.joins else "the tumour"
             raise UserError(where, f"{fitting[0]} is empty but {rivals[0]} is drawn; choose {what} with {option}.")
         return fitting[:1]
+
+    def passed_over(self, names: Sequence[str]) -> list[str]:
+        """Those that look like nodes and are not joined to them, such as GTVn_old."""
+        return [name for name in names if self.meant == NODES and _NODE.match(name_key(name)) and not self.rank(name)]
 
     def _best(self, names: Sequence[str]) -> list[str]:
         ranks = {name: rank for name in names if (rank := self.rank(name))}
