@@ -134,9 +134,10 @@ def fit_network(
 
 
 def _loss(logits: Tensor, truth: Tensor, settings: Training) -> Tensor:
-    """Summed over the structures. One that was never drawn for a patient is taken as rightly answered."""
+    """Summed over the structures. One that was never drawn is taken as rightly answered, except within the primary."""
     if truth.shape[1] > 1:
-        logits, truth = torch.where(truth < 0, _SURELY_NOT, logits), truth.clamp(min=0)
+        is_unknown = (truth < 0) & (truth[:, :1] < 0.5)
+        logits, truth = torch.where(is_unknown, _SURELY_NOT, logits), truth.clamp(min=0)
         return torch.stack(
             [_loss(*one, settings) for one in zip(logits.split(1, 1), truth.split(1, 1), strict=True)]
         ).sum()

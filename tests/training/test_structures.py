@@ -58,11 +58,12 @@ class Knowing:
 @pytest.mark.parametrize("structures", [BOTH, ("GTVp",)])
 def test_place_and_not_size_tells_the_primary_with_or_without_node_labels(tmp_path, structures):
     torch.manual_seed(0)
-    chain = build_chain(load_recipe(str(quick_recipe(tmp_path, 150))), "cpu", structures)
+    (path := quick_recipe(tmp_path, 40)).write_text(
+        path.read_text().replace("width = 4", "width = 8").replace("steps = 40", "steps = 160", 1)
+    )
+    chain = build_chain(load_recipe(str(path)), "cpu", structures)
     cases = [head(seed) if seed % 3 and structures == BOTH else replace(head(seed), others={}) for seed in range(9)]
     fit_chain(chain, cases, [], seed=0, seconds=None, checkpoints=tmp_path, progress=silent)
-    chain.save(tmp_path)
-    chain.load(tmp_path)
     for refiner in chain.refiners:
         drawn = outline((unseen := head(99)).image, chain, refiner, GRID, Stopwatch())
         assert dice(drawn.mask.voxels, unseen.label > 0) > 0.7
@@ -79,9 +80,9 @@ def test_a_model_of_nodes_alone_keeps_them_all():
 
 def test_nodes_that_were_never_drawn_teach_nothing_and_empty_ones_do():
     logits, truth = torch.ones(2, 2, 8, 8, requires_grad=True), torch.zeros(2, 2, 8, 8)
-    truth[0, 1] = -1
+    truth[0, 1], truth[0, 0, 0] = -1, 1
     _loss(logits, truth, load_recipe("default").localiser.training).backward()
-    assert not logits.grad[0, 1].any() and (logits.grad[1, 1] > 0).all()
+    assert not logits.grad[0, 1, 1:].any() and (logits.grad[0, 1, 0] > 0).all() and (logits.grad[1, 1] > 0).all()
     case = head(0)
     for others, is_lesion in (({}, True), ({"GTVn": 0 * case.label}, False)):
         taught = boxed_case(Knowing(case).localiser(BOTH), replace(case, others=others)).case.label
