@@ -9,9 +9,11 @@ from typing import Literal, Self
 
 import numpy as np
 
+from nasoseg.datasets.structure_names import is_same_name
 from nasoseg.errors import UsageError
 from nasoseg.evaluation.metrics import Corrections, NodeCounts, Scores
 from nasoseg.evaluation.statistics import Estimate, estimates, share_interval
+from nasoseg.text import listed
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,21 @@ class Figure:
         low, high = self.shown(estimate.low, sign), self.with_unit(estimate.high, sign)
         return "–" if isnan(estimate.low) else f"{low} to {high}"
 
+    def with_interval(self, estimate: Estimate, sign: str = "") -> str:
+        bounds = f" ({self.shown(estimate.low, sign)} to {self.shown(estimate.high, sign)})"
+        return self.with_unit(estimate.mean, sign) + ("" if isnan(estimate.low) else bounds)
+
 
 def number(value: float, decimals: int = 3, sign: str = "") -> str:
-    return "–" if isnan(value) else f"{value:{sign}.{decimals}f}"
+    return "–" if isnan(value) else f"{value:{sign}z.{decimals}f}"
 
 
 def p_value(value: float) -> str:
     return "< 0.001" if value < 0.001 else number(value)
+
+
+def p_clause(value: float) -> str:
+    return f"p {'= ' * (value >= 0.001)}{p_value(value)}"
 
 
 def _at(path: str) -> Callable[[Scored], float]:
@@ -144,7 +154,7 @@ class Criterion:
         def refusal(problem: str) -> UsageError:
             return UsageError("`require`", f"{text!r} {problem}.")
 
-        if not (parts := _CRITERION.fullmatch(re.sub(r"\s*([<>=@%:]|mm$)\s*", r"\1", text.strip()))):
+        if not (parts := _CRITERION.fullmatch(re.sub(r"\s*([<>=@%:]|mm\b)\s*", r"\1", text.strip()))):
             raise refusal("is no criterion; write one such as dice=0.8, hd95=5@90% or GTVn:nodes_found=90%")
         key, unit = parts["key"].lower(), parts["unit"]
         if not (figure := FIGURES.get(key)):
@@ -160,6 +170,12 @@ class Criterion:
         if share is not None and (figure.weight or figure.is_proportion):
             raise refusal("is a figure of the whole cohort; leave out the @ and what follows it")
         return cls(parts["structure"], key, limit, share)
+
+    def structure_among(self, names: Sequence[str]) -> str:
+        """`names` are those that are scored, the primary first."""
+        if not (fitting := [name for name in names if not self.structure or is_same_name(name, self.structure)]):
+            raise UsageError("`require`", f"names {self.structure}, but only {listed(names)} can be scored here.")
+        return fitting[0]
 
     def keeps(self, value: float) -> bool:
         # Rounded, or a mean of exactly the limit might fail by its last bit.

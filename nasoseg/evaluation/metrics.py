@@ -1,7 +1,7 @@
 """Every metric of one mask against the truth. A ratio with a denominator of zero is NaN, unless it says otherwise."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from math import isnan, nan
 
@@ -170,6 +170,10 @@ class Corrections:
     deleted_path_mm: float
 
 
+# Of a case that has neither a prediction nor a truth that can be read.
+UNSEEN = Corrections(is_unedited=False, surface_dice=0.0, added_path_mm=nan, deleted_path_mm=nan)
+
+
 def corrections(mask: Volume, truth: Volume, tolerance_mm: float) -> Corrections:
     """The masks are bool, on one grid."""
     return Corrections(
@@ -325,9 +329,12 @@ class Summary:
 
 
 def summarise(cases: Sequence[Scores]) -> Summary:
-    columns = [[value for case in cases if not isnan(value := getattr(case, metric))] for metric in METRICS]
+    by_metric = [statistics_of([getattr(case, metric) for case in cases]) for metric in METRICS]
+    return Summary(*(Scores(*values) for values in zip(*by_metric, strict=True)))
 
-    def over_cases(statistic: Callable[[list[float]], float], needs: int = 1) -> Scores:
-        return Scores(*(statistic(column) if len(column) >= needs else nan for column in columns))
 
-    return Summary(over_cases(statistics.fmean), over_cases(statistics.median), over_cases(statistics.stdev, needs=2))
+def statistics_of(values: Sequence[float]) -> tuple[float, float, float]:
+    """The mean, the median and the sample standard deviation of those that are not NaN."""
+    if not (known := [value for value in values if not isnan(value)]):
+        return nan, nan, nan
+    return statistics.fmean(known), statistics.median(known), statistics.stdev(known) if len(known) > 1 else nan

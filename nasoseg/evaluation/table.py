@@ -1,15 +1,17 @@
 """A cohort's scores as rows, for the terminal and for a CSV file."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from math import isnan, nan
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 from nasoseg.atomic import begins_with, check_target, whole_file
-from nasoseg.evaluation.metrics import METRICS, Scores, StructureScores, summarise
+from nasoseg.evaluation.figures import FIGURES, Scored, aggregated_dice
+from nasoseg.evaluation.metrics import METRICS, Scores, StructureScores, statistics_of, summarise
+from nasoseg.inference.segmentation import ModelUsed
 from nasoseg.text import counted, csv_bytes
 
 # Two tables, so that each fits 80 columns: a heading, the metric and its decimals.
@@ -31,6 +33,7 @@ BORDER_COLUMNS = {
     "SDice": ("surface_dice_2mm", 3),
     "APL": ("added_path_length_mm", 0),
 }
+_EDITS = ("unedited", "surface_dice", "added_path_mm", "deleted_path_mm")  # of `Corrections`
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,15 @@ class CaseScores:
     auc_of: Literal["probability", "mask", ""] = ""
     note: str = ""
     label: str = ""  # what the truth was read from
+    structures: Mapping[str, Scored] = field(default_factory=dict)  # those that the truth has, the primary first
+    patient: str = ""  # an opaque key
+    model: ModelUsed | None = None
+    was_trained_on: bool | None = None
+    is_semi_automatic: bool = False
+
+
+def structures_of(cases: Sequence[CaseScores]) -> list[str]:
+    return list(dict.fromkeys(name for case in cases for name in case.structures))
 
 
 def summary_rows(cases: Sequence[CaseScores]) -> list[CaseScores]:
@@ -83,8 +95,10 @@ def structure_columns(name: str) -> list[str]:
     return [f"{name}_{metric}" for metric in (*METRICS, "nodes_found", "nodes_missed", "nodes_invented")]
 
 
-def structure_cells(found: StructureScores | None) -> list[float]:
-    return [*astuple(found.scores), *astuple(found.nodes)] if found else [nan] * len(structure_columns(""))
+def structure_cells(found: StructureScores | Scored | None) -> list[float]:
+    return (
+        [*astuple(found.scores), *astuple(found.nodes)] if found and found.nodes else [nan] * len(structure_columns(""))
+    )
 
 
 def check_scores_csv(path: Path, inputs: Sequence[Path | None], *, overwrite: bool) -> None:
@@ -94,11 +108,30 @@ def check_scores_csv(path: Path, inputs: Sequence[Path | None], *, overwrite: bo
 def write_scores_csv(path: Path, cases: Sequence[CaseScores]) -> None:
     """A row for each case and for each statistic. An undefined value is an empty cell."""
 
-    def row(case: CaseScores) -> list[object]:
-        values = astuple(case.scores) if case.scores else [nan] * len(METRICS)
-        cells = ("" if isnan(value) else round(value, 6) for value in values)
-        return [case.name, case.status, *cells, case.auc_of, case.note, case.label]
+    def cells(values: Iterable[float]) -> Iterator[float | str]:
+        return ("" if isnan(value) else round(value, 6) for value in values)
 
-    header = ["case", "status", *METRICS, "auc_of", "note", "label"]
+    def row(case: CaseScores, appended: Iterable[float]) -> list[object]:
+        values = astuple(case.scores) if case.scores else [nan] * len(METRICS)
+        return [case.name, case.status, *cells(values), case.auc_of, case.note, case.label, *cells(appended)]
+
+    columns = _appended_columns(cases)
+    rows = map(row, (*cases, *summary_rows(cases)), zip(*columns.values(), strict=True))
     with whole_file(path) as staged:
-        staged.write_bytes(csv_bytes([header, *map(row, (*cases, *summary_rows(cases)))]))
+        staged.write_bytes(csv_bytes([["case", "status", *METRICS, "auc_of", "note", "label", *columns], *rows]))
+
+
+def _appended_columns(cases: Sequence[CaseScores]) -> dict[str, list[float]]:
+    """The corrections and the further structures: a value for each case, then the mean, median and deviation."""
+    columns: dict[str, list[float]] = {}
+    for place, name in enumerate(structures_of(cases)):
+        found, prefix = [case.structures.get(name) for case in cases], f"{name}_" * bool(place)
+        edits = (astuple(one.corrections) if one and one.corrections else [nan] * len(_EDITS) for one in found)
+        by_case = dict(zip(structure_columns(name), zip(*map(structure_cells, found), strict=True), strict=True))
+        by_case = by_case if place else {}
+        by_case |= zip((prefix + column for column in _EDITS), zip(*edits, strict=True), strict=True)
+        by_case[f"{prefix}unedited"] = tuple(FIGURES["unedited"].value(one) if one else nan for one in found)
+        columns |= {column: [*values, *statistics_of(values)] for column, values in by_case.items()}
+        pooled = aggregated_dice(list(filter(None, found)))
+        columns[f"{prefix}aggregated_dice"] = [*[nan] * len(cases), pooled, nan, nan]
+    return columns

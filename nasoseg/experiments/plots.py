@@ -1,12 +1,10 @@
 """A comparison's box plots and ROC curves, as PNG."""
 
-import io
-import warnings
-
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from nasoseg.evaluation.pictures import WIDTH_INCHES, as_png
 from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, Scope
 from nasoseg.grid import Array
 
@@ -16,13 +14,12 @@ _PANELS: tuple[tuple[str, Scope, str], ...] = (
     ("HD95 in mm, whole scan", "scan", "hd95_mm"),
 )
 _LOWEST_FALSE_RATE: dict[Scope, float] = {"scan": 1e-5, "box": 1e-3}
-_WIDTH_INCHES = 8.5  # so that the lettering can be read on a tablet
 _DASHES = ("-", "--", ":", "-.")
 
 
 def box_plots(comparison: Comparison) -> bytes:
     rows = comparison.ranked
-    figure = Figure(figsize=(_WIDTH_INCHES, len(_PANELS) * (0.75 + 0.26 * len(rows))), layout="constrained")
+    figure = Figure(figsize=(WIDTH_INCHES, len(_PANELS) * (0.75 + 0.26 * len(rows))), layout="constrained")
     panels = figure.subplots(len(_PANELS), sharey=True)
     for axes, (title, scope, metric) in zip(panels, _PANELS, strict=True):
         samples = [[getattr(one.scores, metric) for _, one in row.measured(scope)] for row in rows]
@@ -49,12 +46,12 @@ def box_plots(comparison: Comparison) -> bytes:
         axes.grid(axis="x", alpha=0.3)
     panels[0].set_yticks(range(1, len(rows) + 1), [_label(row) for row in rows])
     panels[0].invert_yaxis()
-    return _png(figure)
+    return as_png(figure)
 
 
 def roc_curves(comparison: Comparison) -> bytes:
     rows, colours = comparison.ranked, colormaps["tab10"]
-    figure = Figure(figsize=(_WIDTH_INCHES, 4 + 0.11 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(WIDTH_INCHES, 4 + 0.11 * len(rows)), layout="constrained")
     panels = figure.subplots(1, len(SCOPES), sharey=True)
     for axes, (scope, title) in zip(panels, SCOPES.items(), strict=True):
         for place, row in enumerate(rows):
@@ -66,7 +63,7 @@ def roc_curves(comparison: Comparison) -> bytes:
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("True positive rate")
     figure.legend(panels[0].lines, [_label(row) for row in rows], loc="outside lower center", frameon=False, ncols=2)
-    return _png(figure)
+    return as_png(figure)
 
 
 def mean_roc(row: MethodRow, scope: Scope) -> Array:
@@ -79,11 +76,3 @@ def _label(row: MethodRow) -> str:
     """Dollars would start a formula."""
     name = row.name.encode(errors="replace").decode()
     return (name if len(name) <= 48 else f"…{name[-47:]}").replace("$", r"\$")
-
-
-def _png(figure: Figure) -> bytes:
-    # A name may be in a script that the font lacks.
-    with io.BytesIO() as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(file, format="png", dpi=120)
-        return file.getvalue()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isnan
 from statistics import fmean
 
-from nasoseg.evaluation.figures import FIGURES, estimated, node_totals, number, p_value
+from nasoseg.evaluation.figures import FIGURES, estimated, node_totals, number, p_clause, p_value
 from nasoseg.evaluation.statistics import SIGNIFICANCE, Estimate
 from nasoseg.evaluation.table import BORDER_COLUMNS, OVERLAP_COLUMNS
 from nasoseg.experiments.comparison import SCOPES, Comparison, MethodRow, PairedTest, Scope
@@ -43,8 +43,11 @@ def verdict(comparison: Comparison) -> str:
     close = [one for one in pairs if not (one.wilcoxon_holm < SIGNIFICANCE and one.contrast.difference.mean > 0)]
     pair = (close or pairs)[0]
     patients = counted(pair.contrast.difference.count, "patient")
-    p = p_value(pair.wilcoxon_holm)
-    test = f"{patients}, corrected Wilcoxon p {p if '<' in p else f'= {p}'}" if p != "–" else f"only {patients}"
+    test = (
+        f"only {patients}"
+        if isnan(pair.wilcoxon_holm)
+        else f"{patients}, corrected Wilcoxon {p_clause(pair.wilcoxon_holm)}"
+    )
     lead = f"lead over {pair.second.name} ({dices[pair.second]})"
     if close:
         return (

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from nasoseg.evaluation.metrics import METRICS
 from nasoseg.geometry.orientation import reorient
 from nasoseg.grid import Volume
 from nasoseg.io.dicom.folder import discover
@@ -72,7 +73,7 @@ def test_absent_failed_and_damaged_predictions_count_as_misses(tmp_path, evaluat
     outcome, rows = evaluate("out", "truth", status=1)
     assert dices(rows) == {"p1": 1, "p2": 0, "p3": 0, "p4": 0, "p5": 0}
     assert float(rows["mean"]["dice"]) == 0.2 and float(rows["median"]["hd95_mm"]) > 60
-    assert "No usable prediction in 4 cases" in outcome.out and "truth holds a tumour: 0.250" in outcome.out
+    assert "No usable prediction in 4 cases" in outcome.out and "with a true tumour: 0.250" in outcome.out
     assert all(
         cause in outcome.err for cause in ("failed", "is truncated", "p4: has no prediction", "no such case: p9")
     )
@@ -214,3 +215,78 @@ def test_each_case_says_which_label_was_its_truth(tmp_path, evaluate):
     assert dices(rows) == pytest.approx({"p1": DICE, "p2": 1})
     assert "GTVp.nii + GTVn.nii" in outcome.out and "GTVp.nii; has no GTVn" in outcome.out
     assert "called GTVx" in evaluate("out", "truth", "--roi", "GTVp", "--roi", "GTVx", status=1)[0].err
+
+
+def nodes(*columns):
+    """A node of eight voxels at each column, clear of the lesion."""
+    voxels = EMPTY.copy()
+    for column in columns:
+        voxels[4:6, 14:16, column : column + 2] = True
+    return voxels
+
+
+# The truth and the prediction. p3 has no node, and nobody drew p4's.
+NODES = {
+    "p1": (nodes(0, 4, 8), nodes(0, 5, 20)),
+    "p2": (nodes(0), nodes(0)),
+    "p3": (EMPTY, nodes(12)),
+    "p4": (None, nodes(0)),
+}
+
+
+def test_nodes_are_scored_unasked_but_only_where_they_were_drawn(tmp_path, evaluate):
+    for name, (true, _) in NODES.items():
+        nifti_case(tmp_path / "truth" / name, name="GTVp.nii.gz")
+        if true is not None:
+            save(tmp_path / "truth" / name / "GTVn.nii.gz", true)
+        segmented(tmp_path / "out" / name)
+    before = evaluate("out", "truth")[1]
+    for name, (_, drawn) in NODES.items():
+        save(tmp_path / "out" / name / "structures/GTVp.nii.gz", SMALLER, mark=Mark.AUTOMATIC)
+        save(tmp_path / "out" / name / "structures/GTVn.nii.gz", drawn, mark=Mark.AUTOMATIC)
+    outcome, rows = evaluate("out", "truth")
+    counts = {name: [rows[name][f"GTVn_nodes_{kind}"] for kind in ("found", "missed", "invented")] for name in NODES}
+    assert counts == {"p1": ["2", "1", "1"], "p2": ["1", "0", "0"], "p3": ["0", "0", "1"], "p4": ["", "", ""]}
+    assert float(rows["mean"]["GTVn_aggregated_dice"]) == pytest.approx(2 * (12 + 8) / (32 + 40), abs=1e-6)
+    assert "Not scored in 1 case whose truth has no GTVn" in outcome.out
+    assert list(rows) == list(before) and dices(rows) == dices(before)
+    assert list(rows["p1"])[:21] == ["case", "status", *METRICS, "auc_of", "note", "label"]
+    assert float(evaluate("out", "truth", "--roi", "GTVp", "--roi", "GTVn")[1]["p2"]["dice"]) == pytest.approx(
+        112 / 122
+    )
+    assert dices(evaluate("out", "truth", "--roi", "GTVn", status=1)[1])["p2"] == 1
+    assert evaluate("out", "out")[1]["p1"]["GTVn_dice"] == "1.0"
+
+
+def test_structures_are_named_by_value_on_both_sides(tmp_path, evaluate):
+    for name in ("p1", "p2"):
+        save(tmp_path / f"truth/{name}.nii", lesion() + NODES[name][0] * np.uint8(2))
+        save(tmp_path / f"maps/{name}.nii", SMALLER + NODES[name][1] * np.uint8(2))
+        save(tmp_path / f"files/{name}/GTVp.nii", SMALLER)
+        save(tmp_path / f"files/{name}/GTVn.nii", NODES[name][1])
+        save(tmp_path / f"binary/{name}.nii", SMALLER)
+    named = ("--structure", "GTVp=1", "--structure", "GTVn=2")
+    for predicted, expected in (("maps", 0.5), ("files", 0.5), ("binary", 0)):
+        rows = evaluate(predicted, "truth", *named)[1]
+        assert (float(rows["p1"]["dice"]), float(rows["p1"]["GTVn_dice"])) == pytest.approx((DICE, expected))
+    assert "value 3" in evaluate("maps", "truth", *named[:3], "GTVn=3", status=1)[0].err
+
+
+def test_folders_of_structure_sets_are_paired_by_their_series(tmp_path, evaluate):
+    for number, name in enumerate(("p1", "p2")):
+        grid = oblique_grid(frame=f"1.2.{number + 1}")
+        header = mr_header(name, grid.frame, "T2", fat_suppressed=False)
+        write_series(tmp_path / "images" / name, Volume(noise(number), grid), header)
+        (stack,) = discover(tmp_path / "images" / name).stacks
+        true, drawn = NODES[name]
+        for path, algorithm, masks in (
+            (f"truth/{name}.dcm", Algorithm.MANUAL, {"GTVp": lesion(), "GTVn1": true & nodes(0), "GTVn2": true}),
+            (f"out/RS{2 - number}.dcm", Algorithm.AUTOMATIC, {"GTVp^auto": SMALLER, "GTVn^auto": drawn}),
+        ):
+            structures = [NamedMask(roi, Volume(voxels, stack.grid)) for roi, voxels in masks.items()]
+            write_structures(tmp_path / path, structures, stack, algorithm=algorithm)
+    assert "--series" in evaluate("out", "truth", status=1)[0].err
+    rows = evaluate("out", "truth", "--series", tmp_path / "images")[1]
+    assert dices(rows) == pytest.approx({"p1": DICE, "p2": DICE})
+    assert [rows[name]["GTVn_dice"] for name in ("p1", "p2")] == ["0.5", "1.0"]
+    assert dices(evaluate("out", "out", "--series", tmp_path / "images", "--accepted")[1]) == {"RS1": 1, "RS2": 1}
