@@ -1,8 +1,8 @@
 """A NIfTI label map or a case's folder to structures, and the series that they belong on."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -20,11 +20,12 @@ from nasoseg.io.dicom.derived import is_own_file
 from nasoseg.io.dicom.folder import discover
 from nasoseg.io.dicom.rois import AUTO_SUFFIX, Algorithm
 from nasoseg.io.dicom.stack import ImageStack
-from nasoseg.io.files import is_zip, unpacked
+from nasoseg.io.files import shown, unpacked
 from nasoseg.io.nifti import Mark, NiftiHeader, is_nifti, nifti_stem, read_header, read_nifti
 from nasoseg.outputs.case_folder import edited_files, mask_files
 from nasoseg.outputs.result import MASK_FILE, RESULT_FILE, RTSTRUCT_FILE, STRUCTURES_FOLDER, Result, read_result
 from nasoseg.outputs.save import structure_set_at
+from nasoseg.outputs.saved import reopened
 from nasoseg.outputs.structure_set import (
     MAX_SHARE_OUTSIDE,
     Exported,
@@ -105,13 +106,13 @@ def export(
         check_target(registration_beside(output), is_own_file, overwrite=overwrite)
     contours = _of_folder(mask_path, labelling) if mask_path.is_dir() else _of_file(mask_path, labelling)
     structures, header, result, flags = contours.structures, contours.header, contours.result, contours.flags
-    series = Path(series) if series else _scans_of(mask_path, result)
     demonstration = header.mark is Mark.DEMONSTRATION or any(flag.code == "demonstration" for flag in flags)
     flags = [] if labelling.is_manual else flags
     how = algorithm or ("semiautomatic" if result and result.is_semi_automatic else "automatic")
     drawn_on = result.scans.series.get(result.reference) if result and result.scans and result.reference else None
-    with unpacked(series) as root:
-        folder = discover(root)
+    with ExitStack() as temporary:
+        root = temporary.enter_context(unpacked(Path(series))) if series else _scans_of(mask_path, result, temporary)
+        folder, series = discover(root), Path(series or shown(root))
         stacks = [
             stack
             for stack in folder.stacks
@@ -237,16 +238,15 @@ def _named(
     return structures
 
 
-def _scans_of(mask: Path, result: Result | None) -> Path:
-    """The patient's folder, or the zip that holds it, where it was or where it lies if all was moved together."""
-    if not (result and result.scans):
-        raise UsageError(mask, "does not say where its scans lie; give their folder with `series`.")
+def _scans_of(mask: Path, result: Result | None, temporary: ExitStack) -> Path:
+    """The patient's folder, once the scans in it are shown to be those that were outlined."""
+    if not (result and result.scans and any(one.series_uid for one in result.scans.series.values())):
+        raise UsageError(mask, "names no DICOM scans; give the folder of its series with `series`.")
     folder = next(path for path in (mask.resolve(), *mask.resolve().parents) if (path / RESULT_FILE).is_file())
-    for place in filter(None, (result.scans.folder, result.scans.relative)):
-        scans = Path(os.path.normpath(folder / place))
-        if found := scans if scans.is_dir() else next(filter(is_zip, (scans, *scans.parents)), None):
-            return found
-    raise UserError(result.scans.folder, "held this case's scans, and is gone; give their folder with `series`.")
+    try:
+        return reopened(folder, result, temporary).folder
+    except UserError as error:
+        raise UserError(error.where, f"{error.problem.rstrip('.')}, or give their folder with `series`.") from error
 
 
 def _stack_under(grid: Grid, structures: list[NamedMask], stacks: list[ImageStack], where: Path) -> ImageStack:

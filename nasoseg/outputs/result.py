@@ -87,7 +87,7 @@ class StructureFound(BaseModel, frozen=True):
     roi: str | None = None
     colour: Colour | None = None
     roi_type: str | None = None
-    voxels: str = Field("", repr=False)
+    voxels: str = Field(default="", repr=False)
 
 
 class SeriesPath(BaseModel, frozen=True):
@@ -154,7 +154,7 @@ def measured(mask: Volume, confidence: float | None = None) -> StructureFound:
     heights_mm = np.argwhere(inside) @ steps_mm[2]
     lesions, boxes = connected_regions(np.moveaxis(inside, upward, 0))
     # The triangular factor gives the same distances in two coordinates.
-    in_plane_mm = np.linalg.qr(np.delete(steps_mm, upward, axis=1), mode="r")
+    in_plane_mm = np.linalg.qr(np.delete(steps_mm, upward, axis=1)).R
     calipers = in_plane_mm.T @ [np.cos(_CALIPER_ANGLES), np.sin(_CALIPER_ANGLES)]
     planes = (plane for number, part in enumerate(boxes, 1) for plane in lesions[part] == number)
     return StructureFound(

@@ -157,7 +157,7 @@ def identified(
         with suppress(ValueError):  # on another drive
             relative = Path(os.path.relpath(home, real_path(folder))).as_posix()
         series = {name: _series_path(volume) for name, volume in source.sequences.items()}
-        on_ct = planning_ct and str(lasting_path(planning_ct))
+        on_ct = str(lasting_path(planning_ct)) if planning_ct else None
         facts["scans"] = ScanPaths(folder=str(home), relative=relative, series=series, planning_ct=on_ct)
     return result.model_copy(update=facts)
 

@@ -13,6 +13,7 @@ from nasoseg.case import SEQUENCES
 from nasoseg.geometry.masks import dice
 from nasoseg.geometry.resample import moved, resample_mask
 from nasoseg.io.dicom.folder import discover
+from nasoseg.io.dicom.registration import routes_between
 from nasoseg.io.dicom.roi_masks import read_roi, stack_of
 from nasoseg.io.dicom.rois import list_rois
 from nasoseg.io.nifti import Mark, read_header, read_nifti, write_nifti
@@ -155,6 +156,8 @@ def test_the_contour_goes_onto_the_planning_ct(segment, tmp_path, registration):
     ]
     assert np.linalg.norm(centres[0] - centres[1]) < 1.5
     assert (output / "rtstruct-fusion.png").exists() == ("rtstruct" in flags(output)) == (not registration)
+    (route,) = routes_between(ct.mr_frame, ct.volume.grid.frame, [output / "registration.dcm"], own=True)
+    assert np.allclose(route.transform, ct.transform, atol=1)
 
 
 def test_a_given_box_confines_the_mask(segment, case):

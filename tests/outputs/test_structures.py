@@ -221,6 +221,9 @@ def test_a_result_knows_the_zip_that_held_its_scans(run, scans, tmp_path):
     run(patients=shutil.make_archive(tmp_path / "007", "zip", scans))
     assert read_result(run.folder).scans.series["T1CE"].path == str(tmp_path / "007.zip/SE0007")
     assert len(export(run.folder, None, tmp_path / "rt.dcm").rois) == 2
+    (tmp_path / "007.zip").unlink()
+    with pytest.raises(UserError, match="or give their folder with `series`"):
+        export(run.folder, None, tmp_path / "gone.dcm")
 
 
 def test_a_stopped_run_lists_the_cases_that_it_did_not_reach(tmp_path, monkeypatch):
