@@ -9,6 +9,7 @@ import argparse
 import os
 import random
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -29,6 +30,7 @@ from scipy import ndimage
 
 from benchmarks.node_rig import Node, PlanningSystem, acknowledged, contours, head, wait_for, write_study
 from nasoseg.grid import Grid, Volume
+from sample_data.generator import Phantom
 from sample_data.generator.dicom import uid_from
 
 SENDERS = 4
@@ -149,11 +151,12 @@ def strangers(folder: Path) -> Iterator[Finding]:
             node.store(files)
             seconds = time.perf_counter() - started
             node.wait_until_sent(1)
+            is_answered &= node.stop(signal.SIGTERM) == 128 + signal.SIGTERM
         text = f"beside {6 * len(junk)} open connections with junk, an echo and a study took {seconds:.1f} s"
         yield Finding(text, is_answered and len(tps.received()) == 1 and "Traceback" not in node.log)
 
 
-def _clinical(seed: int, slices: int, side: int) -> object:
+def _clinical(seed: int, slices: int, side: int) -> Phantom:
     """The phantom on a finer grid, which is quicker than generating it there."""
     phantom = head(seed, (18, 160, 136))
     zoom = np.divide((slices, side, side), phantom.label.grid.shape)
@@ -172,7 +175,7 @@ def speed(folder: Path, model: str = "demo", slices: int = 36, side: int = 512, 
         Node(folder, tps, quiet_seconds=quiet_s).start(model=model) as node,
     ):
         for turn in range(repeats):
-            files = write_study(scans := folder / f"p{turn}", phantom, str(turn), uid_from(turn))  # type: ignore[arg-type]
+            files = write_study(scans := folder / f"p{turn}", phantom, str(turn), uid_from(turn))
             for name, receiver in (("storescp", archive), ("node", node)):
                 os.sync()  # so that neither pays for what was written before
                 started = time.perf_counter()

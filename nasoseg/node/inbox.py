@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from nasoseg.discovery.origin import digest
 from nasoseg.io.dicom.headers import Attributes, read_until
@@ -41,6 +41,7 @@ MAX_FILE_BYTES = 10**9
 _WAITING = "waiting"
 _REFUSED = ".refused-"  # hidden, so that it is not taken for a scan
 _MOST_REFUSALS_NOTED = 1000
+_HEADER_BYTES = 2**16
 
 
 class Status(IntEnum):
@@ -106,10 +107,10 @@ class Inbox:
         except OSError as error:
             with suppress(OSError):
                 partial.unlink(missing_ok=True)
-            self._note_refusal(path)
+            self._note_refusal(path, content)
             raise Refusal(Status.DISK_FULL, f"cannot write to the disk ({error.strerror})"[:64]) from error
         except Refusal:
-            self._note_refusal(path)
+            self._note_refusal(path, content)
             raise
 
     def _note_arrival(self, path: Path) -> _Size:
@@ -138,13 +139,15 @@ class Inbox:
             raise Refusal(Status.DISK_FULL, f"the disk is full (min_free_gb = {limits.min_free_gb:g})")
         return growth
 
-    def _note_refusal(self, path: Path) -> None:
+    def _note_refusal(self, path: Path, content: bytes) -> None:
         """A series that lacks its last slices looks whole, so the study must remember that some were turned away."""
         with self._lock, suppress(OSError):
             size = self._note_arrival(path)
             if not (path.exists() or _refusal_note(path).exists()) and size.refusals < _MOST_REFUSALS_NOTED:
                 size.refusals += 1
-                _refusal_note(path).touch()
+                # If nothing else is there, the header is kept, to say whose study has failed.
+                is_alone = not any(path.parent.iterdir())
+                _refusal_note(path).write_bytes(content[:_HEADER_BYTES] if is_alone else b"")
                 flush(path.parent)
 
     def quiet_patients(self, at: float) -> list[tuple[Path, int]]:
@@ -193,6 +196,15 @@ def studies_of(patient: Path) -> list[Path]:
 def refused_count(folder: Path) -> int:
     """How many files of this folder were turned away and have not come again."""
     return len(list(folder.glob(f"{_REFUSED}*")))
+
+
+def header_in(folder: Path) -> Attributes:
+    """Of any one file that came for this folder, as far as the study's UID. Empty if none can be read."""
+    for path in folder.iterdir():
+        with suppress(Exception), path.open("rb") as file:  # pydicom raises many kinds on bad bytes
+            if (values := Attributes(read_until(file, "StudyInstanceUID"))).text("StudyInstanceUID"):
+                return values
+    return Attributes(Dataset())
 
 
 def listing(folders: Sequence[Path]) -> str:

@@ -123,10 +123,11 @@ class _Server(ThreadedAssociationServer):
         elif sum(one.is_established for one in self.active_associations) >= MAX_ASSOCIATIONS:
             answer, cause = _TOO_BUSY, f"{MAX_ASSOCIATIONS} associations are open already"
         else:
-            return
+            assert association.dul.socket and association.dul.socket.socket
+            return association.dul.socket.socket.settimeout(_SILENCE_S)
         self.tell(f"Rejected {title!r} at {address}: {cause}.")
         association.acse.send_reject(*answer)
-        association.kill()
+        return association.kill()
 
     def _on_store(self, event: Event, reader: "_Reader") -> Dataset | int:
         try:
@@ -160,7 +161,6 @@ class _Gate(RequestHandler):
                 return self.request.close()  # a monitor that only checks the port
             elif not _ASSOCIATE_REQUEST.startswith(start):
                 raise ConnectionError("it does not speak DICOM, or uses TLS")
-            self.request.settimeout(_SILENCE_S)
         except OSError as error:
             cause = f"TLS failed ({error.reason})" if isinstance(error, ssl.SSLError) else error.strerror or error
             self.server.tell(f"Closed a connection from {self.client_address[0]}: {cause}.")

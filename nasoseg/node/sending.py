@@ -153,7 +153,7 @@ class Courier(threading.Thread):
         self._association: Association | None = None
         self._woken, self._is_stopped = threading.Event(), False
         self._is_through = False
-        self._failing_since: float | None = None
+        self._failed_for_s: float | None = None
 
     def wake(self) -> None:
         self._woken.set()
@@ -166,18 +166,20 @@ class Courier(threading.Thread):
         self.join(_CONNECTING_S + 1)
 
     def is_done_trying(self, patience_s: float) -> bool:
-        since = self._failing_since
-        return self._is_through or (since is not None and time.monotonic() - since >= patience_s)
+        """It turns true only between attempts, so that one that goes well is not cut short."""
+        return self._is_through or (self._failed_for_s is not None and self._failed_for_s >= patience_s)
 
     def run(self) -> None:
+        failing_since = None
         while not self._is_stopped:
             self._woken.clear()
-            self._is_through = False
-            if self._deliver():
-                self._is_through, self._failing_since, pause_s = True, None, float(_LONGEST_PAUSE_S)
+            self._is_through = self._deliver()
+            if self._is_through:
+                failing_since, self._failed_for_s, pause_s = None, None, float(_LONGEST_PAUSE_S)
             else:
-                self._failing_since = self._failing_since or time.monotonic()
-                pause_s = _FIRST_PAUSE_S + _PAUSE_SHARE * (time.monotonic() - self._failing_since)
+                failing_since = failing_since or time.monotonic()
+                self._failed_for_s = time.monotonic() - failing_since
+                pause_s = _FIRST_PAUSE_S + _PAUSE_SHARE * self._failed_for_s
             self._woken.wait(min(pause_s, _LONGEST_PAUSE_S))
 
     def _deliver(self) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nasoseg.atomic import claimed, writing
+from nasoseg.atomic import claimed, set_aside, writing
 from nasoseg.batch.job import Settings, Staged
 from nasoseg.batch.processes import Lost, Worker, unexpected
 from nasoseg.datasets.labelled import LabelChoice
@@ -24,27 +24,26 @@ from nasoseg.discovery.sources import SequenceChoice
 from nasoseg.errors import Place, Tell, UsageError, UserError, unheard
 from nasoseg.inference.model import Model
 from nasoseg.inference.segment import SegmentOptions
-from nasoseg.io.dicom.headers import Attributes, read_until
-from nasoseg.node.inbox import MR, Inbox, flush, listing, studies_of
-from nasoseg.node.ledger import Ledger, StudyRecord
+from nasoseg.io.identity import identity_from
+from nasoseg.node.inbox import MR, Inbox, flush, header_in, listing, studies_of
+from nasoseg.node.ledger import NODE_FOLDER, Ledger, StudyRecord
 from nasoseg.node.receiver import FolderWatch, serving
 from nasoseg.node.sending import Courier, couriers_for, parcel_in, without_repeats
 from nasoseg.node.settings import NodeSettings
-from nasoseg.node.study import Answer, StudyJob, outline_study, summarise, warm_up
-from nasoseg.outputs.case_folder import Outcome, Replacing, settle
-from nasoseg.outputs.result import Result
+from nasoseg.node.study import Answer, StudyJob, disk_fault, outline_study, summarise, warm_up
+from nasoseg.outputs.case_folder import Outcome, Replacing, edited_files, settle
+from nasoseg.outputs.result import Result, read_result
 from nasoseg.outputs.summary import check_summary_replaceable
 from nasoseg.process import return_freed_memory
 from nasoseg.text import counted, numbered
 from nasoseg.threads import usable_cores
 
 _GLANCE_S = 0.05
-_RETRY_S = 30
 _STARTING_S = 600
 _TASKS_A_WORKER = 1000
 # The summary reads every result, so it gets at most this share of the time however many there are.
 _SUMMARY_SHARE = 0.05
-_SUMMARY_OVERDUE_S = 300
+_SUMMARY_RETRY_S, _SUMMARY_OVERDUE_S = 30, 300
 
 
 def listen(
@@ -79,7 +78,7 @@ def listen(
     tell, stop = without_repeats(tell), stop or threading.Event()
     with ExitStack() as held, suppress(_Stopped):
         work = held.enter_context(claimed(output))
-        check_summary_replaceable(output)
+        _check_fit_for_results(output)
         ledger = Ledger(output)
         with writing(output):
             # Workers read it for each study, and must not meet it half edited.
@@ -103,6 +102,17 @@ def listen(
         settings, staging = Settings(options, spell=spell), work / "study"
         running = _Node(output, staging, site, node, settings, choice, inbox, ledger, worker, couriers, tell, finished)
         running.run(look, stop)
+
+
+def _check_fit_for_results(output: Path) -> None:
+    """Only at the first start: later, a summary that someone has edited is set aside, and keeps no node down."""
+    try:
+        if not (output / NODE_FOLDER).exists():
+            check_summary_replaceable(output)
+    except UserError as error:
+        raise UserError(
+            error.where, "was edited, or not written by nasoseg; move it, or use another `output`."
+        ) from error
 
 
 class _Stopped(BaseException):
@@ -183,7 +193,7 @@ class _Node:
             with self._surviving():
                 self._refresh_summary()
             if time.monotonic() >= self.deletion_due_at:
-                self.deletion_due_at = time.monotonic() + min(max(self.node.keep_days * 864, 1), 3600)
+                self.deletion_due_at = time.monotonic() + min(max(self.node.keep_days * 86400 / 100, 1), 3600)
                 with self._surviving():
                     self.inbox.delete_expired()
 
@@ -210,7 +220,7 @@ class _Node:
             self.inbox.finish(patient, arrivals)
             is_done = True
         if not is_done:
-            self.inbox.postpone(patient, _RETRY_S)
+            self.inbox.postpone(patient, max(self.node.quiet_seconds, 1))
         shutil.rmtree(self.work, ignore_errors=True)
         return_freed_memory()
 
@@ -260,6 +270,9 @@ class _Node:
             _check_disk_not_to_blame(result)
             result = result.model_copy(update={"error": self.settings.spell(result.error), **self._whose(study)})
         _flush_tree(staged.folder)
+        # No one is there to be asked, and the new contour must not wait.
+        for name in edited_files(folder, read_result(folder)):
+            self.tell(f"{folder / name} was edited, and is kept as {set_aside(folder / name).name}.")
         outcome = settle(staged.folder, folder, result, Replacing())
         _check_disk_not_to_blame(outcome.result)
         _flush_tree(folder)
@@ -267,15 +280,15 @@ class _Node:
         return outcome
 
     def _whose(self, study: Path) -> dict[str, str | None]:
-        """As result.json says it, for a study that has no result yet."""
-        values = None
-        for path in (study / MR).glob("*.dcm"):
-            with path.open("rb") as file:
-                values = Attributes(read_until(file, "StudyInstanceUID"))
-            break
-        keywords = {"study_uid": "StudyInstanceUID", "study_date": "StudyDate"}
-        keywords |= {"patient_id": "PatientID"} if self.site.patient_ids else {}
-        return {key: values.text(keyword) or None for key, keyword in keywords.items()} if values else {}
+        """As result.json says it, but from one header, as the study may be past reading."""
+        header = header_in(study / MR)
+        identity = identity_from(header.text)
+        return {
+            "patient": identity.key or None,
+            "patient_id": header.text("PatientID") if self.site.patient_ids and identity.patient_id else None,
+            "study_uid": header.text("StudyInstanceUID") or None,
+            "study_date": header.text("StudyDate") or None,
+        }
 
     def _new_record(self, study: Path) -> StudyRecord:
         whose = self._whose(study)
@@ -293,7 +306,7 @@ class _Node:
             return
         if now < self.summary_due_at + _SUMMARY_OVERDUE_S and self.inbox.quiet_patients(now + self.summary_took_s):
             return
-        self.summary_due_at = now + _RETRY_S
+        self.summary_due_at = now + _SUMMARY_RETRY_S
         if self.unlisted or any(self.output.glob("[!.]*/")):
             request = self.output, list(self.unlisted.values())
             if isinstance(answer := self.worker.ask(summarise, request, _STARTING_S), Lost):
@@ -303,8 +316,7 @@ class _Node:
 
 
 def _check_disk_not_to_blame(result: Result) -> None:
-    if result.error and ": cannot be written (" in result.error:
-        cause = result.error.partition("cannot be written (")[2].partition(")")[0]
+    if cause := disk_fault(result):
         raise UserError(result.case, f"cannot be written ({cause}); the study waits, and is tried again.")
 
 

@@ -1,6 +1,7 @@
 """The work on one received study. It runs in a worker process, so that a crash or a hang takes only that."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from importlib import import_module
@@ -98,6 +99,8 @@ def _outline(job: StudyJob, source: CaseSource, places: tuple[str, ...]) -> Answ
                 return Answer(None)
             registrations = tuple(path for route in ct.routes for path in route.paths)
             staged = run(replace(source, registrations=registrations), ct.folder)
+            if disk_fault(staged.result):
+                return Answer(staged)
             if not (problem := staged.result.error):
                 return Answer(staged, with_ct)
     except UserError as error:
@@ -108,6 +111,12 @@ def _outline(job: StudyJob, source: CaseSource, places: tuple[str, ...]) -> Answ
         return Answer(None, note=note)
     staged = run(replace(source, notes=(*source.notes, *filter(None, [note]))), None)
     return Answer(staged) if staged.result.error else Answer(staged, inputs, note)
+
+
+def disk_fault(result: Result) -> str | None:
+    """The cause, such as "no space left on device", if the case failed only because it could not be written."""
+    found = re.search(r": cannot be written \((.*?)\)", result.error or "")
+    return found[1] if found else None
 
 
 def _inputs_of(ct: PlanningCT) -> set[str]:

@@ -7,7 +7,7 @@ import time
 import pydicom
 import pytest
 
-from nasoseg.node.inbox import Refusal, refused_count
+from nasoseg.node.inbox import Refusal, header_in, refused_count
 
 
 def changed(path, **values):
@@ -76,6 +76,13 @@ def test_a_failed_write_leaves_no_file_and_is_remembered_until_the_image_comes(
     assert refusal.value.status == 0xA700 and refused_count(file.parent) == 1 and not any(tmp_path.glob("work/*"))
     inbox.add(study[1].read_bytes())
     assert refused_count(file.parent) == 0
+
+
+def test_a_study_that_was_refused_whole_still_says_whose_it_is(open_inbox, study, tmp_path):
+    with pytest.raises(Refusal):
+        open_inbox(min_free_gb=1e9).add(study[0].read_bytes())
+    (folder,) = tmp_path.glob("received/*/*/MR")
+    assert header_in(folder).text("PatientID") == "PHANTOM001" and not held(tmp_path)
 
 
 def test_the_limit_counts_a_copy_once_and_outlasts_a_restart(open_inbox, study):

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("with_dcmtk")
 @pytest.fixture(scope="module")
 def department(tmp_path_factory, with_dcmtk):
     folder = tmp_path_factory.mktemp("department")
-    with PlanningSystem(folder / "tps").start() as tps, Node(folder, tps, max_study_files=90).start() as node:
+    with PlanningSystem(folder / "tps").start() as tps, Node(folder, tps, max_study_files=40).start() as node:
         yield SimpleNamespace(node=node, tps=tps)
         assert "PHANTOM" not in node.log and "Traceback" not in node.log
 
@@ -61,6 +61,10 @@ def ct_of(patient, folder, **changes):
     return sorted(folder.iterdir())
 
 
+def worker_of(node):
+    return next(one for one in psutil.Process(node.process.pid).children() if "spawn_main" in str(one.cmdline()))
+
+
 def frame_of(structure_set):
     return structure_set.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
 
@@ -69,11 +73,13 @@ def replaced_by(structure_set):
     return [one.ReferencedSOPInstanceUID for one in structure_set.get("PredecessorStructureSetSequence", ())]
 
 
-def test_a_late_series_replaces_the_result_and_a_resend_sends_nothing(patient, tmp_path):
+def test_a_late_series_replaces_the_result_and_a_resend_sends_nothing(patient, department):
     early = [file for file in patient.files if file.parent.name != "T1CE"]
     (first,) = patient.send(early)
     assert patient.result()["reference"] == "T2" and not replaced_by(first)
+    (mask := department.node.output / patient.result()["case"] / "mask.nii.gz").write_bytes(b"someone's own")
     _, second = patient.send(patient.files)
+    assert mask.with_name("mask-edited-1.nii.gz").read_bytes() == b"someone's own"
     assert patient.result()["reference"] == "T1CE" and replaced_by(second) == [first.SOPInstanceUID]
 
     for file in patient.files:  # as a PACS would pass them on
@@ -107,26 +113,33 @@ def test_the_ct_of_another_person_under_the_same_id_is_flagged_and_not_used(pati
 
 
 def test_a_study_with_refused_images_fails_by_name(patient, department, tmp_path):
-    for number in range(20, 23):
-        write_study(tmp_path / f"more{number}", head(1), patient.number, patient.frame, SeriesInstanceUID=f"1.{number}")
+    more = write_study(tmp_path / "more", head(1), patient.number, "1.2", StudyInstanceUID=uid_from(patient.frame))
     with pytest.raises(RuntimeError, match="OutOfResources"):
-        department.node.store(patient.files + sorted(tmp_path.glob("more*/*/*.dcm")))
+        department.node.store(patient.files + more)
     assert not patient.send() and "lacks 1 image that the node had to refuse" in patient.result()["error"]
 
 
-def test_a_worker_that_dies_or_hangs_stops_nothing_in_a_watched_folder(tmp_path, tps, study):
-    def worker():
-        return next(one for one in psutil.Process(node.process.pid).children() if "spawn_main" in str(one.cmdline()))
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="only Linux limits another process's files")
+def test_a_result_that_cannot_be_written_is_tried_again(patient, department):
+    worker, node = worker_of(department.node), department.node
+    limits = worker.rlimit(psutil.RLIMIT_FSIZE)
+    worker.rlimit(psutil.RLIMIT_FSIZE, (2000, limits[1]))
+    node.store(patient.files)
+    wait_for(lambda: "the study waits" in node.log, 60)
+    worker.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert len(patient.send()) == 1 and patient.result()["status"] == "ok"
 
+
+def test_a_worker_that_dies_or_hangs_stops_nothing_in_a_watched_folder(tmp_path, tps, study):
     (drop := tmp_path / "drop").mkdir()
     with Node(tmp_path, tps.start(), preamble="patient_ids = true", max_seconds=4, keep_days=0) as node:
         assert not node.start("--folder", drop).port.is_open()
-        worker().kill()
+        worker_of(node).kill()
         shutil.copytree(study[0].parents[1], drop / "first")
         node.wait_until_sent(1)
         wait_for(lambda: (node.output / "summary.csv").exists() and not node.scans())
 
-        worker().suspend()
+        worker_of(node).suspend()
         write_study(tmp_path / "second", head(1), "../2", uid_from(2))
         (tmp_path / "second").rename(drop / "second")
         wait_for(lambda: "failed" in node.log)
