@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -7,7 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from nasoseg.grid import Volume
-from nasoseg.inference.model import load_model, set_default_model
+from nasoseg.inference.model import load_model
 from nasoseg.io.dicom.folder import discover
 from nasoseg.io.dicom.rois import Algorithm
 from nasoseg.io.nifti import Mark, read_nifti, write_nifti
@@ -47,9 +49,9 @@ def test_a_real_scan_is_shown_bare_unless_there_is_a_model(nasoseg, tmp_path, mo
         assert nasoseg("preview", scans, "-o", name, "--overwrite").status == 0
     assert "Contour" not in (tmp_path / "a.html").read_text("utf-8")
     assert "--model" in nasoseg("preview", scans, "--refiner", "codl").err
-    set_default_model(load_model("demo"))
+    Path(os.environ["NASOSEG_HOME"], "default-model").write_bytes(os.fsencode(load_model("demo").folder))
     assert nasoseg("preview", scans).status == 0
-    assert "Contour" in (tmp_path / "007-preview.html").read_text("utf-8")
+    assert 'name="contour"' in (tmp_path / "007-preview.html").read_text("utf-8")
     assert "not outlined yet" in nasoseg("preview", scans, "--model", "guide", "--overwrite").out
     assert "semi-automatic" in nasoseg("preview", scans, "--hint", "007/label.nii.gz", "-o", "hinted.png").out
     assert bounds_of(Image.open("hinted.png").crop((0, 0, 1200, 600)), HINT.colour)

@@ -11,8 +11,8 @@ from nasoseg import DISCLAIMER, atomic
 from nasoseg.errors import UserError
 from nasoseg.inference.segmentation import Flag
 from nasoseg.outputs.pages.picture import write_preview
-from nasoseg.outputs.result import Result, SeriesUsed, write_result
-from nasoseg.outputs.summary import check_summary_replaceable, write_summary
+from nasoseg.outputs.result import Result, SeriesUsed, StructureFound, write_result
+from nasoseg.outputs.summary import check_summary_replaceable, refresh_summary, write_summary
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.reviews import AWKWARD_NAMES, lesion_on_the_left
 
@@ -22,7 +22,7 @@ DEMO, SHIFT = Flag(code="demonstration", message="Only a demonstration."), Flag(
 
 
 def found(case, confidence=0.9, *flags, **fields):
-    usual = {"volume_ml": 5, "sha256": {"preview.png": "", "mask.nii.gz": ""}, "seconds": {"read": 1, "write": 0.5}}
+    usual = {"volume_ml": 5, "seconds": {"read": 1, "write": 0.5}}
     return Result(case=case, status="ok", confidence=confidence, flags=(DEMO, *flags), **usual | fields)
 
 
@@ -57,6 +57,75 @@ def test_failures_come_first_then_flags_that_tell_cases_apart_then_low_confidenc
     assert rows["shifted"]["flags"] == "demonstration large-shift"
     assert [rows["p9"][key] for key in ("volume_ml", "T2", "seconds")] == ["9.0", "in/p9, series 4.2", "1.5"]
     assert [rows["z"][key] for key in ("volume_ml", "mask", "notes")] == ["", "", "z: is truncated."]
+
+
+def test_a_cases_status_does_not_depend_on_the_others(page, tmp_path):
+    cases = [found("a", 0.9, SHIFT), found("b", 0.9, SHIFT), found("c")]
+    for results, expected in [(cases[:2], ["Flagged"] * 2), (cases[:1], ["Flagged"]), (cases[2:], ["Outlined"])]:
+        opened(page, tmp_path, results)
+        assert page.locator(".badge").all_inner_texts() == expected
+        assert page.inner_text("tbody").count(SHIFT.message) == expected.count("Flagged")
+
+
+def test_cases_not_reached_and_failures_with_no_folder_are_listed_until_they_get_a_result(tmp_path):
+    def save(case, seconds):
+        (tmp_path / case).mkdir(exist_ok=True)
+        return write_result(tmp_path / case, found(case, seconds={"read": seconds}))
+
+    def listed():
+        return {
+            case: (row["status"], row["run"], "not reached" in row["notes"]) for case, row in table(tmp_path).items()
+        }
+
+    save("old", 1)
+    write_summary(tmp_path, [save("done", 1), Result(case="bad", status="failed", error="Bad.")], ["new", "old"])
+    expected = {"bad": ("failed", "latest", False), "new": ("not-reached", "latest", True)}
+    expected |= {"old": ("ok", "earlier", True), "done": ("ok", "latest", False)}
+    assert list(listed().items()) == list(expected.items())
+    assert (refresh_summary(tmp_path), listed()) == ({"Failed": 1, "Not reached": 2, "Outlined": 1}, expected)
+    save("new", 2), save("old", 2)
+    assert refresh_summary(tmp_path) == {"Failed": 1, "Outlined": 3}
+
+
+def test_each_structure_is_compared_with_the_same_patients_previous_study(page, tmp_path):
+    def study(case, patient, day, primary_ml, nodes_ml=None, **fields):
+        sizes = {"GTVp": primary_ml} | ({} if nodes_ml is None else {"GTVn": nodes_ml})
+        lengths = {"longest_axial_mm": 31.5, "head_to_foot_mm": 20}
+        structures = {name: StructureFound(volume_ml=volume_ml, **lengths) for name, volume_ml in sizes.items()}
+        status = "ok" if primary_ml else "empty"
+        return Result(case=case, status=status, patient=patient, study_date=day, structures=structures, **fields)
+
+    results = [
+        study("third", "a", "20240301", 6, 1, study_uid="1.2.30", patient_id="=007"),
+        study("first", "a", "20231201", 20),
+        study("second", "a", "20240131", 8, 0),
+        study("missed", "a", "20240401", 0, 0),
+        study("undated", "a", None, 3),
+        study("other", "b", "20240215", 50),
+        *(study(f"nameless{day}", None, f"2024010{day}", day) for day in (1, 2)),
+    ]
+    opened(page, tmp_path, results)
+    rows = table(tmp_path)
+    columns = ("previous_case", "days_since_previous", "GTVp_change_ml", "GTVp_change_percent", "GTVn_change_ml")
+    assert {case: [row[key] for key in columns] for case, row in rows.items() if row["previous_case"]} == {
+        "second": ["first", "61", "-12.0", "-60.0", ""],
+        "third": ["second", "30", "-2.0", "-25.0", "1.0"],
+        "missed": ["third", "31", "", "", ""],
+    }
+    columns = (
+        "study_date",
+        "study_uid",
+        "patient_id",
+        "GTVn_volume_ml",
+        "GTVp_longest_axial_mm",
+        "GTVp_head_to_foot_mm",
+    )
+    assert [rows["third"][key] for key in columns] == ["2024-03-01", "1.2.30", "'=007", "1.0", "31.5", "20.0"]
+    page.fill("nav input", "1.2.30")
+    shown = page.inner_text("tbody")
+    assert all(part in shown for part in ("=007", "GTVp 6.0 ml", "-25% since 2024-01-31", "GTVn 1.0 ml"))
+    write_summary(tmp_path, results[1:])
+    assert "patient_id" not in table(tmp_path)["first"]
 
 
 def test_earlier_cases_are_listed_under_their_folders_names_and_this_run_wins(tmp_path):
@@ -134,7 +203,9 @@ def test_the_page_sorts_and_filters(page, tmp_path):
     assert names(page) == ["p9", "p10"]
     page.click("nav button:has-text('All')")
     page.fill("nav input", "Large-")
-    assert names(page) == ["shifted"]
+    assert (names(page), page.is_visible("#no-match")) == (["shifted"], False)
+    page.fill("nav input", "<b>none")
+    assert (names(page), page.inner_text("#no-match")) == ([], "No case matches “<b>none”.")
 
 
 def test_awkward_names_stay_text_and_link_to_their_own_previews(page, tmp_path):
@@ -144,8 +215,8 @@ def test_awkward_names_stay_text_and_link_to_their_own_previews(page, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "preview.png").hardlink_to(tmp_path / "one.png")
     text = " ".join(AWKWARD_NAMES)
-    series = {"T2": SeriesUsed(source=text, alignment="reference")}
-    results = [found(name, 0.5, Flag(code="input", message=text + name), series=series) for name in folders]
+    fields = {"series": {"T2": SeriesUsed(source=text, alignment="reference")}, "sha256": {"preview.png": ""}}
+    results = [found(name, 0.5, Flag(code="input", message=text + name), **fields) for name in folders]
     opened(page, tmp_path, [*results, Result(case=AWKWARD_NAMES[0], status="failed", error=text)])
     assert names(page) == [AWKWARD_NAMES[0], *sorted(folders)]
     assert page.inner_text("tr.failed .flags") == page.get_attribute("td.series p", "title") == text
@@ -161,7 +232,11 @@ def test_awkward_names_stay_text_and_link_to_their_own_previews(page, tmp_path):
 def test_two_thousand_cases_load_only_the_thumbnails_in_sight(page, tmp_path):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    opened(page, tmp_path, [found(f"p{number}", number / 2000) for number in range(2000)])
+    results = [found(f"p{number}", number / 2000, sha256={"preview.png": ""}) for number in range(2000)]
+    for result in results:
+        (tmp_path / result.case).mkdir()
+        (tmp_path / result.case / "preview.png").touch()
+    opened(page, tmp_path, results)
     page.click("th button:text-is('Status')")
     assert (page.inner_text("td.case"), page.locator("td.case").count()) == ("p1999", 2000)
     assert 1 < len(asked) < 200

@@ -28,3 +28,11 @@ def page(browser):
     yield page
     page.close()
     assert not faults
+
+
+def fingers(page, starts_px, ends_px):
+    """Put fingers down, move them and lift them. Playwright itself can only tap."""
+    session = page.context.new_cdp_session(page)
+    for kind, points in {"touchStart": starts_px, "touchMove": ends_px, "touchEnd": []}.items():
+        touches = [{"id": number, "x": float(x), "y": float(y)} for number, (x, y) in enumerate(points)]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": touches})

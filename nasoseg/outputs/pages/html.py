@@ -1,6 +1,8 @@
 """HTML pages that need no other file and no network."""
 
+import json
 from functools import cache
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -10,6 +12,12 @@ from nasoseg import DISCLAIMER, __version__
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
+
+
+def embedded(page: str, name: str) -> Any:
+    """What a page holds as JSON under the id `name`, or None."""
+    _, found, rest = page.partition(f'<script type="application/json" id="{name}">')
+    return json.loads(rest.partition("</script>")[0]) if found else None
 
 
 @cache

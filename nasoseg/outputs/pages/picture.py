@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,18 @@ from nasoseg.case import Colour
 from nasoseg.geometry.boxes import box_limits
 from nasoseg.grid import Array, Box
 from nasoseg.outputs.pages.drawing import TEXT_COLOUR, Window, as_grey, draw_outline, draw_text, grey_window, typeset
-from nasoseg.outputs.pages.review import AXIAL, CONTOUR, DROPPED, PLANES, TRUTH, Review, ViewPlane, volume_text
+from nasoseg.outputs.pages.review import (
+    AXIAL,
+    CONTOUR,
+    DROPPED,
+    PLANES,
+    TRUTH,
+    UNEDITED,
+    Review,
+    ShownRegion,
+    ViewPlane,
+    volume_text,
+)
 
 _SCALE_BARS_MM = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 _LARGE_PX = 300
@@ -32,7 +44,7 @@ CLOSE_SQUARE_PX = (_MARGIN_PX + _SURE_TILE * (_TILE_PX + _GAP_PX), _TILES_TOP_PX
 
 _HEAD_MM, _CLOSEST_MM, _BORDER_MM = 200, 70, 16
 _SPECK_ML = 0.2
-_MOST_DROPPED_TILES, _MOST_FLAG_LINES = 2, 12
+_MOST_TILES_APART, _MOST_FLAG_LINES = 2, 12
 _PAGE, _TEXT, _QUIET, _WARNING = (17, 21, 27), (232, 236, 241), (154, 165, 180), (255, 200, 87)
 
 
@@ -75,9 +87,12 @@ def draw_panel(
             corners = corners_px(*box_limits(box)) - shown_px[0]
             ImageDraw.Draw(picture).rectangle(corners.round().ravel().tolist(), outline=layer.colour)
     regions = cut(view.regions.voxels)
-    masks = {DROPPED: regions > 1, **({TRUTH: cut(view.truth.voxels)} if view.truth else {}), CONTOUR: regions == 1}
+    masks = {DROPPED: regions > 1}
+    for layer, volume in {UNEDITED: view.unedited, TRUTH: view.truth}.items():
+        masks |= {layer: cut(volume.voxels)} if volume else {}
+    masks |= {layer: cut(view.others[layer.name].voxels) for layer in view.parts} | {CONTOUR: regions == 1}
     for layer, mask in masks.items():
-        draw_outline(picture, mask, layer.colour, 2, part)
+        draw_outline(picture, mask, layer.colour, 1 if layer == UNEDITED else 2, part)
     panel.paste(picture, tuple(shown_px[0].tolist()))
 
     middle, end, size_px = side_px // 2, side_px - 6, 17 if is_large else 13
@@ -105,7 +120,7 @@ def write_preview(path: Path, review: Review) -> None:
 
     flag_lines = _flag_lines(view)
     legend_y = _TILES_TOP_PX + _TILE_PX + _LINE_PX
-    page = Image.new("RGB", (WIDTH_PX, legend_y + _LINE_PX * (len(flag_lines) + 1)), _PAGE)
+    page = Image.new("RGB", (WIDTH_PX, legend_y + _LINE_PX * (len(flag_lines) + 1) + 10), _PAGE)
     for number, plane in enumerate(PLANES):
         panel = draw_panel(view, plane, focus[plane.axis], overview, window, _PANEL_PX, f"{plane.name}, {reference}")
         page.paste(panel, (_MARGIN_PX + number * (_PANEL_PX + _GAP_PX), _TOP_PX))
@@ -127,7 +142,7 @@ def _limits_mm(view: Review, boxes: Sequence[Box]) -> tuple[Array, Array]:
 def _overview(view: Review) -> Field:
     """As near the middle of the scan as will hold what was found, so that the side of a lesion is plain to see."""
     extent_mm = view.grid.extent_mm
-    regions = [view.contour, view.true_region, *view.dropped[:_MOST_DROPPED_TILES]]
+    regions = [view.contour, view.true_region, *(region for _, region in _set_apart(view))]
     boxes = [*(region.box for region in regions if region), *(box for _, box in view.boxes)]
     if not boxes:
         return Field(extent_mm / 2, extent_mm.max())
@@ -141,10 +156,19 @@ def _close_up(view: Review, boxes: Sequence[Box]) -> Field:
     return Field((low_mm + high_mm) / 2, max((high_mm - low_mm)[1:].max(), _CLOSEST_MM))
 
 
+def _set_apart(view: Review) -> list[tuple[str, ShownRegion]]:
+    """What gets a tile of its own: the largest parts of further structures, or else dropped components."""
+    parts = [(layer.name, region) for layer, regions in view.parts.items() for region in regions]
+    parts.sort(key=lambda part: -part[1].volume_ml)
+    # A tile shows the whole slice, and so both of two nodes that lie level.
+    firsts = [next(level) for _, level in groupby(parts, lambda part: part[1].focus[0])]
+    return [*firsts, *(("dropped", region) for region in view.dropped)][:_MOST_TILES_APART]
+
+
 def _tiles(view: Review, overview: Field, window: Window) -> Iterator[Image.Image]:
-    """Slices spread over the contour, or over the whole scan if there is none; then the largest dropped components."""
-    dropped, slices = view.dropped[:_MOST_DROPPED_TILES], view.grid.shape[0]
-    count, field, first, last = _TILES - len(dropped), overview, slices // 10, slices - 1 - slices // 10
+    """Slices spread over the contour, or over the whole scan if there is none; then what lies apart from it."""
+    apart, slices = _set_apart(view), view.grid.shape[0]
+    count, field, first, last = _TILES - len(apart), overview, slices // 10, slices - 1 - slices // 10
     if boxes := [region.box for region in (view.contour, view.true_region) if region]:
         field = _close_up(view, boxes)
         first, last = min(box[0].start for box in boxes), max(box[0].stop for box in boxes) - 1
@@ -158,8 +182,8 @@ def _tiles(view: Review, overview: Field, window: Window) -> Iterator[Image.Imag
             tile = Image.new("RGB", (_TILE_PX, _TILE_PX))
             _write(tile, _TILE_PX // 2, _TILE_PX // 2, "Beyond the scan", _QUIET, anchor="mm")
             yield tile
-    for region in dropped:
-        caption = f"Slice {region.focus[0] + 1}: dropped, {region.size}"
+    for name, region in apart:
+        caption = f"Slice {region.focus[0] + 1}: {name}, {region.size}"
         field = _close_up(view, [region.box]) if region.volume_ml < _SPECK_ML else overview
         yield draw_panel(view, AXIAL, region.focus[0], field, window, _TILE_PX, caption)
 
@@ -171,14 +195,18 @@ def _draw_header(page: Image.Image, view: Review, y: int) -> None:
         _write(page, end - 82, y, "DEMONSTRATION", _PAGE, 16, "mm")
     # Names in a cohort mostly differ at their ends.
     title = view.title
-    while _width(title, 24) > WIDTH_PX / 2:
+    room_px = WIDTH_PX - 230 - _width(view.headline, 18)
+    while _width(title, 24) > np.clip(room_px, WIDTH_PX / 6, WIDTH_PX / 2):
         title = f"...{title[4:]}"
     x = _write(page, _MARGIN_PX, y + 8, title, _TEXT, 24, "ls")
     _write(page, x + 20, y + 8, view.headline, _TEXT, 18, "ls")
 
 
 def _draw_legend(page: Image.Image, view: Review, y: int) -> None:
-    names = {CONTOUR: CONTOUR.name} if view.contour else {}
+    names = {CONTOUR: view.contour_layer.name} if view.contour else {}
+    names |= {layer: layer.name for layer, regions in view.parts.items() if regions}
+    if view.unedited:
+        names[UNEDITED] = UNEDITED.name
     if view.truth:
         names[TRUTH] = f"{TRUTH.name}, {view.true_region.size if view.true_region else 'empty'}"
     if dropped := view.dropped:
@@ -187,7 +215,9 @@ def _draw_legend(page: Image.Image, view: Review, y: int) -> None:
     for layer, name in (names | {layer: layer.name for layer, _ in view.boxes}).items():
         page.paste(layer.colour, (x, y - 1, x + 16, y + 2))
         x = _write(page, x + 22, y, name, _TEXT) + 18
-    _write(page, WIDTH_PX - _MARGIN_PX, y, DISCLAIMER, _QUIET, anchor="rm")
+    # A long legend sends the notice to the page's last line, which is otherwise a margin.
+    fits = x + _width(DISCLAIMER, 14) < WIDTH_PX - _MARGIN_PX
+    _write(page, WIDTH_PX - _MARGIN_PX, y if fits else page.height - 10, DISCLAIMER, _QUIET, 14 if fits else 12, "rm")
 
 
 def _flag_lines(view: Review) -> list[str]:

@@ -1,6 +1,6 @@
 """What a clinician is shown of one case, in the picture and in the viewer alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -188,11 +188,14 @@ def as_review(found: Segmentation, truth: Volume | None = None) -> Review:
     )
 
 
-def headline_of(volumes_ml: Mapping[str, float], *remarks: str, nothing: str = "nothing found") -> str:
+def headline_of(volumes_ml: Mapping[str, float], *remarks: str, edited: Collection[str] = ()) -> str:
     """The remarks are on the primary, which comes first, and needs no name if it is alone."""
-    sizes = [volume_text(volume_ml) if volume_ml else nothing for volume_ml in volumes_ml.values()]
-    first, *others = map(" ".join, zip(volumes_ml, sizes, strict=True)) if len(sizes) > 1 else sizes
-    return "; ".join([", ".join([first, *remarks]), *others])
+    parts = []
+    for name, volume_ml in volumes_ml.items():
+        size = volume_text(volume_ml) if volume_ml else "empty" if name in edited else "nothing found"
+        words = [f"{name} {size}" if len(volumes_ml) > 1 else size, *["edited"] * (name in edited)]
+        parts.append(", ".join([*words, *(() if parts else remarks)]))
+    return "; ".join(parts)
 
 
 def volume_text(volume_ml: float) -> str:

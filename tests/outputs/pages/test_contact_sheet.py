@@ -9,6 +9,8 @@ from nasoseg.geometry.orientation import RAS_AXES, reorient
 from nasoseg.grid import Grid, Volume
 from nasoseg.outputs.pages.contact_sheet import TILE_PX, draw_tile, write_contact_sheet
 from nasoseg.outputs.pages.drawing import OUTLINE_COLOUR, draw_outline, grey_window
+from nasoseg.outputs.pages.review import structure_layers
+from tests.support.reviews import bounds_of
 
 
 def square_lesion():
@@ -71,3 +73,14 @@ def test_a_sheet_replaces_only_an_untouched_sheet(tmp_path):
     (tmp_path / "sheet-2.png").write_text("no picture")
     assert write_contact_sheet(path, tiles) == tmp_path / "sheet-3.png"
     assert path.read_bytes() == mine and (tmp_path / "sheet-2.png").read_text() == "no picture"
+
+
+def test_a_tile_shows_a_slice_with_the_nodes_too_if_there_is_one():
+    image, label = square_lesion()
+    nodes = np.zeros(label.grid.shape, bool)
+    nodes[1, 30:36, 24:48] = nodes[3, 20:60, 20:60] = True
+    colour = structure_layers(["GTVn"])["GTVn"].colour
+    tile = draw_tile("a", image, label, {"GTVn": Volume(nodes, label.grid)})
+    centre, size = bounds_of(tile, colour)
+    assert (centre.tolist(), size.tolist(), bool(outlined(tile)[0].size)) == ([126, 126], [12, 12], True)
+    assert not bounds_of(draw_tile("a", image, label, {"GTVn": None}), colour)

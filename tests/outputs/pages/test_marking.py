@@ -11,10 +11,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 from scipy import ndimage
-from tests.report.test_viewer import middle, px_per_mm, screen, slice_number
 
 from nasoseg.outputs.pages import viewer
 from nasoseg.outputs.pages.review import HINT
+from tests.outputs.pages.test_viewer import middle, px_per_mm, screen, slice_number
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.orientations import ORIENTATIONS
 from tests.support.reviews import bounds_of

@@ -1,17 +1,19 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from nasoseg import DISCLAIMER
-from nasoseg.grid import Volume
+from nasoseg.geometry.orientation import rigid
+from nasoseg.grid import Grid, Volume
 from nasoseg.outputs.pages import viewer
-from nasoseg.outputs.pages.review import CONTOUR, DROPPED, FOUND_BOX, GROWN_BOX, TRUTH, Note, Review
-from tests.support.browser import browser, page  # noqa: F401
+from nasoseg.outputs.pages.review import CONTOUR, DROPPED, FOUND_BOX, GROWN_BOX, TRUTH, Note, Review, structure_layers
+from tests.support.browser import browser, fingers, page  # noqa: F401
 from tests.support.dicom_series import make_grid, noise
 from tests.support.orientations import ORIENTATIONS
-from tests.support.reviews import AWKWARD_NAMES, LESION_SIDE_MM, bounds_of, lesion_on_the_left
+from tests.support.reviews import AWKWARD_NAMES, LESION_SIDE_MM, NODE_MM, bounds_of, lesion_on_the_left
 
 
 @pytest.fixture
@@ -127,6 +129,64 @@ def test_a_click_sets_where_the_other_planes_cut(show):
     assert bounds_of(screen(tab), DROPPED.colour, 20)
 
 
+def test_the_picture_pans_and_zooms_under_the_mouse(show):
+    tab = show()
+    start, size = bounds_of(screen(tab), CONTOUR.colour, 20)
+    tab.get_by_label("Drag: pan").check()
+    tab.drag_and_drop("canvas", "canvas", source_position={"x": 300, "y": 200}, target_position={"x": 220, "y": 260})
+    assert bounds_of(screen(tab), CONTOUR.colour, 20)[0] == pytest.approx(np.add(start, (-80, 60)), abs=1)
+    tab.hover("canvas", position=dict(zip("xy", np.add(start, (-80, 60)), strict=True)))
+    tab.keyboard.down("Control")
+    tab.mouse.wheel(0, -100)
+    tab.wait_for_function("zoom > 1")
+    centre, larger = bounds_of(screen(tab), CONTOUR.colour, 20)
+    assert centre == pytest.approx(np.add(start, (-80, 60)), abs=1.5) and (larger > 1.15 * size).all()
+
+
+def test_on_a_tablet_a_swipe_changes_the_slice_and_two_fingers_zoom_and_pan(show):
+    (tab := show()).set_viewport_size({"width": 768, "height": 1024})
+    assert tab.evaluate("document.documentElement.scrollWidth") == 768
+    first, grey = slice_number(tab), in_lesion(tab)
+    fingers(tab, [(300, 400)], [(300, 350)])
+    assert (slice_number(tab), in_lesion(tab)) == (first + 2, grey)
+    start, size = bounds_of(screen(tab), CONTOUR.colour, 20)
+    box = tab.locator("canvas").bounding_box()
+    x, y = np.add(start, (box["x"], box["y"]))
+    fingers(tab, [(x - 40, y), (x + 40, y)], [(x - 180, y + 50), (x - 20, y + 50)])
+    centre, larger = bounds_of(screen(tab), CONTOUR.colour, 20)
+    assert centre == pytest.approx(np.add(start, (-100, 50)), abs=2) and larger == pytest.approx(2 * size, rel=0.05)
+    assert slice_number(tab) == first + 2
+
+
+def test_a_turned_sequence_and_a_further_structure_lie_where_they_belong(show, tmp_path):
+    review = lesion_on_the_left(tmp_path, ORIENTATIONS[17])
+    # The node, white in a coronal T2 that is turned by 17° and has other voxels.
+    affine = rigid((3, -2, 1), (0, 0.3, 0)) @ [[0, 0, 1.5, -90], [3, 0, 0, -90], [0, -1.5, 0, 90], [0, 0, 0, 1]]
+    grid = Grid((60, 120, 120), affine)
+    white = np.linalg.norm(grid.to_patient(np.moveaxis(np.indices(grid.shape), 0, -1)) - NODE_MM, axis=-1) < 7
+    ranks, images = review.regions.voxels, {**review.images, "T2": Volume(100.0 * white, grid)}
+    nodes = {"GTVn": Volume(ranks == 2, review.grid)}
+    tab = show(replace(review, images=images, regions=Volume(ranks * (ranks == 1), review.grid), others=nodes))
+    tab.get_by_role("button", name="GTVn, 4.1 ml").click()
+    tab.keyboard.press("2")
+    for plane in ("Axial", "Sagittal"):
+        tab.get_by_label(plane).check()
+        picture, scale = screen(tab), px_per_mm(tab)
+        centre, size = bounds_of(picture, structure_layers(nodes)["GTVn"].colour, 20)
+        assert size / scale == pytest.approx((16, 16), abs=0.8)
+        around = picture.crop((*(centre - 15 * scale), *(centre + 15 * scale)))
+        assert bounds_of(around, 255, 60)[0] / scale == pytest.approx((15, 15), abs=1)
+    assert tab.get_by_label("GTVp").is_checked()
+
+
+@pytest.mark.parametrize(("spacing_mm", "plane"), [((1, 1, 1), "Sagittal"), ((1, 5, 1), "Coronal")])
+def test_the_viewer_opens_in_the_acquired_plane(tmp_path, spacing_mm, plane):
+    grid = Grid((6, 8, 10), np.diag([*spacing_mm, 1.0]))
+    empty = Volume(np.zeros(grid.shape, np.uint8), grid)
+    viewer.write_viewer(tmp_path / "viewer.html", Review("case", "", {"T1": empty}, empty, None))
+    assert f" checked>{plane}<" in (tmp_path / "viewer.html").read_text("utf-8")
+
+
 def test_an_empty_result_opens_and_names_stay_text(show):
     name, empty = " ".join(AWKWARD_NAMES), Volume(np.zeros((6, 12, 10), np.int32), make_grid())
     flags = [Note("input", name)]
@@ -141,5 +201,7 @@ def test_a_noisy_scan_of_clinical_size_takes_under_two_megabytes_a_sequence(tmp_
     voxels = np.random.default_rng(0).standard_normal(grid.shape, np.float32) * 20
     voxels[:, 60:450, 100:410] += 500
     empty = Volume(np.zeros(grid.shape, np.uint8), grid)
-    viewer.write_viewer(tmp_path / "viewer.html", Review("case", "", {"T2": Volume(voxels, grid)}, empty, empty), [])
+    viewer.write_viewer(
+        tmp_path / "viewer.html", Review("case", "", {"T2": Volume(voxels, grid)}, empty, empty), is_full=True
+    )
     assert (tmp_path / "viewer.html").stat().st_size < 2e6

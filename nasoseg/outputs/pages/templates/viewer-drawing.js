@@ -53,7 +53,7 @@ function drawLayer(context, toCanvas, layer, part) {
   const path = new Path2D();
   path.addPath(layer.voxels ? edgesOf(part) : frameOf(part), toCanvas);
   context.strokeStyle = `rgb(${layer.colour})`;
-  context.lineWidth = (layer.voxels ? 2 : 1.5) * devicePixelRatio;
+  context.lineWidth = (layer.voxels && layer.key !== "unedited" ? 2 : 1.5) * devicePixelRatio;
   context.lineCap = "square";
   context.stroke(path);
 }
