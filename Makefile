@@ -1,8 +1,8 @@
-PYTHON ?= python3
+# ONNX Runtime has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-CPU_TORCH := torch==2.13.0+cpu
 
 .PHONY: demo test lint floors bench demo-model guide
 
@@ -33,13 +33,12 @@ demo-model: $(VENV)/installed
 guide: $(VENV)/installed
 	$(BIN)/python -m sample_data.train_guide models/guide/guide.safetensors
 
-# On Linux, PyPI's torch brings gigabytes of CUDA. With no NVIDIA driver, take the CPU build:
-# from pip's own sources if they have it, else from PyTorch's index.
+# On Linux, PyPI's torch brings gigabytes of CUDA. With no NVIDIA driver, take the CPU build.
 $(VENV)/installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --clear $(VENV)
 	if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
-		$(PIP) --no-deps $(CPU_TORCH) 2>/dev/null || \
-		$(PIP) --no-deps $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu; \
+		$(PIP) --no-deps --retries 0 --timeout 15 torch --index-url https://download.pytorch.org/whl/cpu 2>/dev/null || \
+		echo "PyTorch's index is out of reach, so torch comes from PyPI."; \
 	fi
 	$(PIP) --editable .
 	touch $@

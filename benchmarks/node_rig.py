@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pydicom
 from pydicom.uid import RTStructureSetStorage
@@ -22,8 +22,6 @@ from sample_data.generator.dicom import mr_header, write_series
 
 SMALL = (8, 64, 56)
 
-Found = TypeVar("Found")
-
 
 @cache
 def dcmtk(program: str) -> str | None:
@@ -31,7 +29,7 @@ def dcmtk(program: str) -> str | None:
     return (known := shutil.which("dcmdump")) and str(Path(known).with_name(program))
 
 
-def wait_for(condition: Callable[[], Found], limit_s: float = 120) -> Found:
+def wait_for[Found](condition: Callable[[], Found], limit_s: float = 120) -> Found:
     deadline = time.monotonic() + limit_s
     while not (found := condition()):
         if time.monotonic() > deadline:

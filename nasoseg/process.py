@@ -25,8 +25,7 @@ def tune_process(*, reads_scans: bool = True) -> None:
     gc.set_threshold(50_000)
     # Hospital files bend the standards in many harmless ways, and these libraries remark on each.
     warnings.filterwarnings("ignore", module=r"pydicom(\.|$)")
-    warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")  # within torch's exporter
-    for name in ("nibabel.global", "distributed", "torch.onnx"):
+    for name in ("nibabel.global", "distributed"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     # glibc returns each large array to the kernel, and faulting the pages back in costs more than the arithmetic.
     if libc := _glibc():

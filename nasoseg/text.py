@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nasoseg.errors import UserError
 
@@ -17,8 +17,6 @@ from nasoseg.errors import UserError
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
 
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]{3}")  # no Western word has three accented letters in a row
-
-_Item = TypeVar("_Item")
 
 
 def read_text(path: Path) -> str:
@@ -47,7 +45,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """Items with equal keys, in the order in which they first appear."""
     groups = defaultdict(list)
     for item in items:

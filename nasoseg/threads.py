@@ -5,10 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+from typing import Any
 
 _LIMITING = threading.Lock()
 _limits: list[Any] = []
@@ -24,7 +21,7 @@ def thread_count() -> int:
     return int(limit) if limit.isdecimal() and int(limit) else usable_cores()
 
 
-def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+def in_threads[Item, Answer](function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """`map`, for work that spends its time in NumPy. Of several errors, the earliest item's is raised."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -45,9 +45,8 @@ def test_every_import_is_declared_and_every_dependency_imported_and_credited(sam
     root = sample_data.parent
     project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
-    declared = {
-        re.split("[>=]", one)[0].lower() for one in project["dependencies"] + extras["baselines"] + extras["cluster"]
-    }
+    optional = [one for name, wanted in extras.items() if name != "dev" for one in wanted]
+    declared = {re.split("[>=]", one)[0].lower() for one in project["dependencies"] + optional}
     nodes = [node for path in (root / "nasoseg").rglob("*.py") for node in ast.walk(ast.parse(path.read_text("utf-8")))]
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]

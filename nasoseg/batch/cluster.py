@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any
 
 from nasoseg import __version__
-from nasoseg.batch.processes import Answer, Lost, Task
+from nasoseg.batch.processes import Lost
 from nasoseg.errors import UsageError, UserError
 from nasoseg.process import tune_process
 
@@ -28,7 +28,7 @@ _POLL_S = 1
 
 
 @dataclass(frozen=True)
-class Errand(Generic[Answer]):
+class Errand[Answer]:
     """`work` holds only absolute paths and answers with a record; `folders` are those that its worker must see."""
 
     work: Callable[[], Answer]
@@ -56,7 +56,7 @@ def connected(address: str | None, jobs: int | None = None) -> Iterator["Client 
         yield client
 
 
-def on_cluster(
+def on_cluster[Task, Answer](
     client: "Client", errand_of: Callable[[Task], Errand[Answer]], jobs: Sequence[Task]
 ) -> Generator[tuple[Task, Answer | Lost], None, None]:
     """Each job with its outcome, as they finish. Dask gives the job of a worker that died to another, a few times.
@@ -107,7 +107,7 @@ def _answer(future: "Future") -> Any:
     return None
 
 
-def _run_remotely(errand: Errand[Answer], version: str) -> Answer:
+def _run_remotely[Answer](errand: Errand[Answer], version: str) -> Answer:
     worker = f"The worker on {socket.gethostname()}"
     if version != __version__:
         raise UserError(worker, f"has nasoseg {__version__}; install {version} there too.")

@@ -14,15 +14,12 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nasoseg.devices import gpu_count, is_out_of_memory
 from nasoseg.errors import UserError
 from nasoseg.process import tune_process
 from nasoseg.threads import usable_cores
-
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
 
 LONGEST_TASK_S = 3600
 
@@ -50,7 +47,7 @@ def default_worker_count(device: str = "cpu") -> int:
     return max(1, min(usable_cores(), most))
 
 
-def in_processes(
+def in_processes[Task, Answer](
     function: Callable[[Task], Answer],
     tasks: Sequence[Task],
     count: int,
@@ -107,7 +104,7 @@ class Worker:
                 signal.signal(signal.SIGINT, handler)
         far_end.close()
 
-    def give(self, function: Callable[[Task], Answer], task: Task) -> None:
+    def give[Task](self, function: Callable[[Task], object], task: Task) -> None:
         self.task, self.given_at = task, time.monotonic()
         try:
             self.pipe.send((function, task))

@@ -85,8 +85,14 @@ def _stopped_like_ctrl_c() -> Iterator[None]:
             sys.exit(128 + received[0])
 
 
+def _skip_last_collection() -> None:
+    """It would scan all that was imported once more. But Triton, which torch may load, lists what is left as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # or the collector scans all that was imported once more
+    atexit.register(_skip_last_collection)
     # Redirected output on Windows has a code page that lacks most names.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

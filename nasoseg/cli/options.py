@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
@@ -74,10 +74,10 @@ _SHARED = {
     "localiser_minutes": option(float, "The localiser's part of --minutes.", show_default="a third"),
 }
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def taking(shared: str, *, overwrite: str = "", **own: tuple[Any, object]) -> Callable[[Command], Command]:
+def taking[Command: Callable[..., None]](
+    shared: str, *, overwrite: str = "", **own: tuple[Any, object]
+) -> Callable[[Command], Command]:
     """Give a command's `**options` to typer: its `own`, those named in `shared`, and --overwrite with this help."""
 
     def decorate(command: Command) -> Command:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from nasoseg.case import NODES, SEQUENCES, SequenceName
 from nasoseg.datasets.folders import (
@@ -45,9 +44,6 @@ _COLUMNS = {
 _OPEN_QUOTE = 'opens a quote (") that takes in the rows below it; close or remove the quote.'
 _NO_PATH = ("", "-", "na", "n/a", "none")
 _MEASUREMENT = words(r"volume|size|ml|mm|date|time|stage|notes?|comments?")
-
-
-_Case = TypeVar("_Case")
 
 
 @dataclass(frozen=True)
@@ -94,8 +90,8 @@ def read_listed_scans(
     return _each(_read_rows(path, tell, is_labelled=False), lambda row: _source(row, choice, temporary))
 
 
-def _each(rows: Sequence[_ListedCase], read: Callable[[_ListedCase], _Case]) -> list[_Case | RefusedCase]:
-    cases: list[_Case | RefusedCase] = []
+def _each[Case](rows: Sequence[_ListedCase], read: Callable[[_ListedCase], Case]) -> list[Case | RefusedCase]:
+    cases: list[Case | RefusedCase] = []
     taken = set()
     for row in rows:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nasoseg.case import Structure, WorkingImage
-from nasoseg.geometry.boxes import bounding_box, box_on, box_voxels, grown, whole_box
+from nasoseg.geometry.boxes import bounding_box, box_on, box_voxels, enclosing, grown, whole_box
 from nasoseg.geometry.masks import connected_regions, dice
 from nasoseg.geometry.orientation import reorient, reorient_grid
 from nasoseg.geometry.resample import resample
@@ -168,8 +168,12 @@ def run_stages(
     watch.lap("localise")
 
     count = 1 if located is None else len(located)
-    probabilities, boxes = np.zeros((count, *image.grid.shape), np.float32), []
+    probabilities = np.zeros((count, *image.grid.shape), np.float32)
+    boxes: list[Box] = []
     for tight in found:
+        if earlier := next((box for box in boxes if enclosing(box, tight) == box), None):
+            boxes.append(earlier)  # it has been drawn there
+            continue
         box, refined = _refine(chain.refiners[refiner], image, tight, prior, margin, chain.recipe)
         watch.lap("refine")
         refined = adaptive_median(refined, chain.recipe.postprocessing.median_window_px)

@@ -3,9 +3,11 @@
 import gzip
 import hashlib
 import inspect
+import logging
+import warnings
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,20 @@ def exported(module: nn.Module, inputs: Mapping[str, tuple[Tensor, tuple[int, ..
     return simplified(graph.SerializeToString())
 
 
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It remarks on packages that it does not need, and on its own use of deprecated functions."""
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    finally:
+        log.setLevel(level)
+
+
+@_quiet_exporter()
 def _export(module: nn.Module, inputs: Mapping[str, tuple[Tensor, tuple[int, ...]]]) -> Any:
     examples, free_axes = zip(*inputs.values(), strict=True)
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)

@@ -62,7 +62,7 @@ def _in_memory_order(image: Volume) -> Volume:
 
 
 def _body_box(grid: Grid, is_body: Array, steps: Array) -> Box:
-    """`is_body` is a sample, taken at `steps`. Every acquired slice is kept, as a coil's signal fades towards the last."""
+    """`is_body` is a sample, taken at `steps`. Every acquired slice is kept, as the signal fades towards the last."""
     if not (coarse := bounding_box(is_body)):
         return whole_box(grid.shape)
     starts, stops = box_limits(coarse) * steps
