@@ -24,7 +24,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil  # type: ignore[import-untyped]
+import psutil
 import pydicom
 from scipy import ndimage
 

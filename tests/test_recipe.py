@@ -21,7 +21,9 @@ def test_a_recipe_from_notepad_changes_only_what_it_names(tmp_path):
     assert recipe == default.model_copy(update={"localiser": default.localiser.model_copy(update={"margin_px": 20})})
 
 
-@pytest.mark.parametrize("name", [name for name in bundled_recipes() if name != "default" and "paper" not in name])
+@pytest.mark.parametrize(
+    "name", sorted(bundled_recipes().keys() - {"default", "anywhere", "from-scratch", "dcnet-paper", "codl-paper"})
+)
 def test_a_rival_differs_from_the_default_only_in_its_refiner(name):
     recipe, default = load_recipe(name), load_recipe("default")
     (refiner,) = recipe.refiners.by_name().values()

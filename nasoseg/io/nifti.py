@@ -114,7 +114,7 @@ def volume_of(image: Any, affine: Array | None, where: str) -> Volume:
                 raise UsageError(where, "is a bare array, so left and right are unknown; give its 4×4 `affine` too.")
             image = nib.Nifti2Image(np.asarray(image, np.float32), np.asarray(affine, float))
         image = image if isinstance(image, nib.Nifti1Pair) else nib.Nifti2Image.from_image(image)
-        voxels, grid = np.array(image.dataobj).T, _grid(image, where)
+        voxels, grid = np.asarray(image.dataobj).copy().T, _grid(image, where)
     if voxels.size != np.prod(grid.shape):
         raise UserError(where, _NOT_GREY)
     return _in_grey(voxels.reshape(grid.shape), grid, where)

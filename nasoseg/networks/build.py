@@ -1,13 +1,12 @@
 """The network that a recipe describes."""
 
-from importlib.util import find_spec
-
 from nasoseg import recipe as recipes
 from nasoseg.case import SEQUENCES
 from nasoseg.errors import UserError
 from nasoseg.networks.dcnet import DCNet
 from nasoseg.networks.fcn import FCN, Li, LightFCN, Zhao
 from nasoseg.networks.layers import Network
+from nasoseg.networks.unets import UNet, UNetPlusPlus
 from nasoseg.plugins import own_instance
 from nasoseg.recipe import OwnNetworkRecipe
 
@@ -25,20 +24,13 @@ def build_network(recipe: recipes.NetworkRecipe, answers: int = 1) -> Network:
             return Zhao(channels, recipe.width)
         case recipes.LiRecipe():
             return Li(channels, recipe.width)
-        case recipes.UNetRecipe() | recipes.UNetPlusPlusRecipe():
-            return _from_monai(recipe, channels)
+        case recipes.UNetRecipe():
+            return UNet(channels, recipe.width)
+        case recipes.UNetPlusPlusRecipe():
+            return UNetPlusPlus(channels, recipe.width)
         case OwnNetworkRecipe():
             return _own(recipe, channels)
     raise TypeError(f"{type(recipe).__name__} describes no network.")
-
-
-def _from_monai(recipe: recipes.BaselineRecipe, channels: int) -> Network:
-    name = "U-Net" if isinstance(recipe, recipes.UNetRecipe) else "U-Net++"
-    if not find_spec("monai"):
-        raise UserError(name, "needs MONAI, which is not installed; run pip install monai.")
-    from nasoseg.networks.unets import UNet, UNetPlusPlus
-
-    return (UNet if name == "U-Net" else UNetPlusPlus)(channels, recipe.width)
 
 
 def _own(recipe: OwnNetworkRecipe, channels: int) -> Network:

@@ -50,8 +50,9 @@ def logit_layer(inputs: int, outputs: int = 1) -> nn.Conv2d:
     """
     layer = nn.Conv2d(inputs, outputs, 1)
     assert layer.bias is not None
-    nn.init.constant_(layer.weight[:, ::2], _INITIAL_NORM / inputs**0.5)
-    nn.init.constant_(layer.weight[:, 1::2], -_INITIAL_NORM / inputs**0.5)
+    # Each output has its own half, so that structures which look alike can part at once.
+    is_against = torch.arange(inputs) >> torch.arange(outputs)[:, None] % 3 & 1
+    layer.weight.data.copy_((1 - 2 * is_against)[..., None, None] * _INITIAL_NORM / inputs**0.5)
     nn.init.constant_(layer.bias, _INITIAL_LOGIT)
     return layer
 

@@ -87,7 +87,7 @@ class Ledger:
     @contextmanager
     def _step(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._path, _LOCK_WAIT_S)) as database, database:
+            with closing(sqlite3.connect(self._path, timeout=_LOCK_WAIT_S)) as database, database:
                 # A file that was sent names its patient, so its pages are wiped.
                 database.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON;")
                 yield database

@@ -193,7 +193,7 @@ def test_a_hinted_contour_outlasts_automatic_runs_until_its_scans_change(segment
     before = contents(out / "007")
     for options in ([], ["--model", "demo", "--t1", "none"]):
         assert "semi-automatic" in (said := segment(folder, *options).out) and "skipped" in said
-    assert (out / "summary.csv").read_text("utf-8").endswith(",semi-automatic\n")
+    assert ",semi-automatic," in (out / "summary.csv").read_text("utf-8")
     assert ">semi-automatic<" in (out / "index.html").read_text("utf-8")
     assert segment(folder, "--hint", out / "007/mask.nii.gz", "--overwrite").status == 1
     assert contents(out / "007") == before

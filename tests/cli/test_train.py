@@ -153,7 +153,7 @@ def stopped(home, nasoseg, data, tmp_path, monkeypatch):
 
 
 def test_resuming_a_stopped_overwrite_trains_the_new_model_once(stopped, nasoseg):
-    resume, model = stopped("read_cases")
+    resume, model = stopped("cache.lazy_cases")
     (model / "README.md").write_text((model / "README.md").read_text() + "My notes")
     outcome = nasoseg(*resume)
     assert manifest(model)["seed"] == 5 and "Training on the CPU" in outcome.err

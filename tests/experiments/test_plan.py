@@ -27,7 +27,7 @@ def methods(*recipes, trained_on=(), given=()):
 
 
 def plan_for(wanted, budget):
-    cohort = Cohort(Path("cache"), "key", entries(range(10), range(10)), True)
+    cohort = Cohort(Path("cache"), "key", entries(range(10), range(10)), True, ("GTVp",))
     cohorts = {method.recipe.grid: cohort for method in wanted}
     return FoldPlan(cohorts, {patient: patient % 2 + 1 for patient in range(10)}, budget, 0, Path("work"))
 

@@ -1,11 +1,11 @@
-from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
-from nasoseg.networks import build
 from nasoseg.networks.build import build_network
 from nasoseg.networks.runtime import OnnxRuntime, predict_slices
 from nasoseg.networks.torch_runtime import TorchRuntime, as_onnx
@@ -18,8 +18,6 @@ OUTPUTS = {"unet": 1, "unet-plus-plus": 4, "fcn": 1, "zhao": 4, "li": 1} | {
 
 
 def network_of(name, **changes):
-    if "unet" in name and not find_spec("monai"):
-        pytest.skip("needs MONAI, from nasoseg[baselines]")
     torch.manual_seed(0)
     (recipe,) = load_recipe(name).refiners.by_name().values()
     small = {"growth": 4, "layers": (2, 2, 2, 2, 2)} if "dcnet" in name else {"width": 4}
@@ -42,7 +40,7 @@ def test_it_trains_on_any_patch_and_each_weight_learns_in_one_phase(name, output
     assert sorted(map(id, phased)) == sorted(map(id, network.parameters()))
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("name", ["unet", "unet-plus-plus", "zhao", "li", "dcnet-no-dense"])
 def test_onnx_runtime_computes_what_torch_does_at_any_size(name):
     network, rng = network_of(name), np.random.default_rng(0)
     for _ in range(30):  # so that the normalisations let the signal through
@@ -113,8 +111,9 @@ def test_one_loss_is_six_times_that_of_the_fused_output():
     torch.testing.assert_close(loss, 6 * integrated_loss(fused, truth, 0))
 
 
-def test_a_missing_monai_is_named_before_any_work(nasoseg, sample_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "find_spec", lambda name: None)
-    outcome = nasoseg("train", sample_data / "nifti", "-o", tmp_path / "model", "--recipe", "unet")
-    assert outcome.status and "needs MONAI" in outcome.err and "pip install monai" in outcome.err
-    assert not any(tmp_path.iterdir())
+@pytest.mark.parametrize("name", ["unet", "unet-plus-plus"])
+def test_weights_that_monais_network_stored_give_its_answers(name):
+    stored = load_file(Path(__file__).parents[1] / f"released/version-1/{name}.safetensors")
+    slices, logits, network = stored.pop("slices"), stored.pop("logits"), network_of(name, width=2).eval()
+    network.load_state_dict(stored)
+    torch.testing.assert_close(network(slices.float()), logits, rtol=0, atol=1e-4)

@@ -14,7 +14,7 @@ from tests.support.training import blob_case
 
 
 def untrained(rotation_deg):
-    table = load_recipe("default").refiners.dcnet.model_dump() | {"layers": (1, 1, 1), "growth": 4}
+    table = load_recipe("anywhere").refiners.dcnet.model_dump() | {"layers": (1, 1, 1), "growth": 4}
     table["training"]["augmentation"]["rotation_deg"] = rotation_deg
     torch.manual_seed(0)
     return NetworkRefiner(DCNetRecipe.model_validate(table), "cpu")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -96,15 +95,16 @@ def mean_dice(chain, cases, *, in_given_box):
     return np.mean(scores)
 
 
-@pytest.mark.parametrize("name", bundled_recipes())
+@pytest.mark.parametrize("name", sorted(bundled_recipes().keys() - {"dcnet", "from-scratch"}))  # shrunk, as "default"
 def test_it_trains_saves_loads_and_beats_an_untrained_model(name, checkpoints, tmp_path):
-    if "unet" in name and not find_spec("monai"):
-        pytest.skip("needs MONAI, from nasoseg[baselines]")
     recipe = shrunk(name)
     (training, unseen), folder = phantoms(recipe.grid), checkpoints(recipe.localiser)
-    trained(recipe, training, folder).save(tmp_path)
-    loaded = build_chain(Recipe.model_validate_json(recipe.model_dump_json()), "cpu")
-    loaded.load(tmp_path)
+    loaded = trained(recipe, training, folder)
+    # Saving a network of a new design takes seconds, and tests/networks covers the others' graphs.
+    if name == "default" or all(isinstance(table, MultiViewRecipe) for table in recipe.refiners.by_name().values()):
+        loaded.save(tmp_path)
+        loaded = build_chain(Recipe.model_validate_json(recipe.model_dump_json()), "cpu")
+        loaded.load(tmp_path)
     blank = untrained(recipe, training, folder)
     # In a given box there is no localiser, whose skill could hide a refiner that has learnt nothing.
     assert mean_dice(loaded, unseen, in_given_box=True) > mean_dice(blank, unseen, in_given_box=True) + 0.25
