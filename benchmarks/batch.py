@@ -25,7 +25,7 @@ from tempfile import TemporaryDirectory
 
 import nibabel as nib
 import numpy as np
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 from nasoseg.outputs.result import RESULT_FILE
 from nasoseg.threads import usable_cores
@@ -116,7 +116,7 @@ def run_to_end(command: list[str]) -> Run:
         status = process.wait()
     seconds, after = time.perf_counter() - start, os.times()
     cpu_seconds = after.children_user + after.children_system - before.children_user - before.children_system
-    return Run(status, seconds, cpu_seconds, "".join(errors), samples)
+    return Run(status or 0, seconds, cpu_seconds, "".join(errors), samples)
 
 
 def kill_after(command: list[str], seconds: float, *, whole_group: bool) -> bool:

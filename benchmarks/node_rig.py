@@ -51,7 +51,8 @@ def write_study(
         header = mr_header(
             patient, frame or str(volume.grid.frame), name, fat_suppressed=name in phantom.fat_suppressed
         )
-        header.update(changes)
+        for keyword, value in changes.items():
+            setattr(header, keyword, value)
         write_series(folder / name, volume, header)
     return sorted(folder.glob("*/*.dcm"))
 
@@ -103,7 +104,7 @@ class _Server:
         process, self.process = self.process, None
         if process:
             process.send_signal(how)
-        return process and process.wait(30)
+        return process.wait(30) if process else None
 
     def command(self, program: str, *options: object, caller: str = "MR1") -> list[str]:
         given = dcmtk(program), "-aet", caller, "-aec", self.title, *options, "127.0.0.1", self.port.number

@@ -68,7 +68,7 @@ def example(scene: Scene, rng: Generator, *, is_lone_slice: bool) -> Example:
         inward, outward = ((0.1, 0.1), (0.25, 0.25), (0.03, 0.35))[rng.choice(3, p=(0.62, 0.26, 0.12))]
         moves = rng.uniform(-inward, outward, (2, 2)) * (high - low)[1:]
         if rng.random() < 0.08:  # one side far out
-            end, axis = rng.integers(2, size=2)
+            end, axis = rng.integers(2, size=2).tolist()
             moves[end, axis] = rng.uniform(0.2, 0.7) * (high - low)[1 + axis]
         low[1:], high[1:] = low[1:] - moves[0], high[1:] + moves[1]
         if high[0] - low[0] > 2 and rng.random() < 0.15:
@@ -83,7 +83,7 @@ def example(scene: Scene, rng: Generator, *, is_lone_slice: bool) -> Example:
     if rng.random() < 0.1:  # stored as it was windowed
         given = np.minimum(given, given.max((0, 2, 3), keepdims=True) * np.float32(rng.uniform(0.6, 1)))
     if len(subset) > 1 and rng.random() < 0.3:  # the patient moved a little
-        given[:, subset[0]] = np.roll(given[:, subset[0]], rng.integers(-1, 2, 2), (1, 2))
+        given[:, subset[0]] = np.roll(given[:, subset[0]], rng.integers(-1, 2, 2).tolist(), (1, 2))
     if len(subset) > 1 and rng.random() < 0.05:  # a series that ends early
         given[rng.integers(len(given)) :, rng.choice(subset)] = 0
     around = Surroundings(given, spacing_mm, low, high, None if drawn is None else drawn[first:stop])

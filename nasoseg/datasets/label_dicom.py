@@ -28,7 +28,9 @@ class DrawnRoi:
 def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) -> DrawnRoi | None:
     """The ROIs called `names`, joined; with no name, the primary tumour. None if there is no RTSTRUCT or SEG."""
     wanted = LabelChoice(roi=tuple(names)).wanted(images.aliases)
-    first, *others = [drawn for one in wanted for drawn in read_rois(files, images, one)] or [None]
+    if not (rois := [drawn for one in wanted for drawn in read_rois(files, images, one)]):
+        return None
+    first, *others = rois
     for other in others:
         assert first and other, "all are looked for in the same files"
         if not other.mask.grid.coincides_with(first.mask.grid):

@@ -37,7 +37,7 @@ def bounding_box(mask: Array) -> Box | None:
         return None
     by_pixel = reduce(np.logical_or, (mask[index].astype(bool, copy=False) for index in slices))
     filled = [slices, np.flatnonzero(by_pixel.any(1)), np.flatnonzero(by_pixel.any(0))]
-    return box_between((line[0] for line in filled), (line[-1] + 1 for line in filled), mask.shape)
+    return box_between((int(line[0]) for line in filled), (int(line[-1]) + 1 for line in filled), mask.shape)
 
 
 def grown(box: Box, before: Iterable[int], after: Iterable[int], shape: Shape) -> Box:

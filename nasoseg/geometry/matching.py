@@ -197,7 +197,7 @@ def _directions(gradients: Array) -> tuple[Array, Array]:
 def _orientations(volume: Volume) -> Array:
     """Six channels whose product with another scan's is the squared cosine between the edges, less its chance value."""
     slopes = np.gradient(np.pad(volume.voxels, 1, "edge"), *volume.grid.spacing_mm.tolist())
-    normals = np.moveaxis(_directions(np.stack(slopes, axis=-1)[1:-1, 1:-1, 1:-1])[0], -1, 0)
+    normals = np.moveaxis(_directions(np.stack([*slopes], axis=-1)[1:-1, 1:-1, 1:-1])[0], -1, 0)
     squares = normals**2
     return np.concatenate([squares - squares.mean(axis=0), 2**0.5 * normals * np.roll(normals, 1, axis=0)])
 

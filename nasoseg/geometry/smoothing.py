@@ -23,7 +23,7 @@ def binned(volume: Volume) -> Volume:
     affine[:3, :3] *= factors
     # Sums are several times faster in the order of the memory, and on a part of it that fits the cache.
     backwards = tuple(axis for axis, stride in enumerate(voxels.strides) if stride < 0)
-    order = np.argsort(-np.abs(voxels.strides), kind="stable")
+    order = np.argsort([-abs(stride) for stride in voxels.strides], kind="stable")
     stored, blocks = np.flip(voxels, backwards).transpose(order), factors[order]
     step = blocks[0] * max(1, _SLAB_VOXELS // (blocks[0] * stored[0].size))
     sums = np.concatenate([_block_sums(stored[first : first + step], blocks) for first in range(0, len(stored), step)])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -284,4 +285,4 @@ def joined(
 ) -> tuple[Array, list[Component]]:
     """The kept components as the first, and the others numbered from 2."""
     ranks = np.r_[0, np.where(is_kept, 1, 1 + np.cumsum(~is_kept))].astype(np.int32)[ranks]
-    return ranks, [component_of(probability, ranks == 1), *(components[index] for index in np.flatnonzero(~is_kept))]
+    return ranks, [component_of(probability, ranks == 1), *compress(components, ~is_kept)]

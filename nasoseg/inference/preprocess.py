@@ -40,7 +40,7 @@ def _normaliser(volume: Volume) -> Values:
     dark = np.percentile(sample, 0.1)
     # Padding or a masked background must not count towards the bright end.
     signal = sample[sample > dark] - dark
-    signal = np.sort(signal) if signal.size else np.ones(1)
+    signal = np.sort(signal) if signal.size else np.ones(1, np.float32)
     body = signal[signal > _air_ceiling(sample - dark, signal[int(0.98 * signal.size)])]
     tissue = body[body.size // 5 : body.size - body.size // 5].mean(dtype=float)
 

@@ -49,7 +49,7 @@ class CODL(MultiViewClassifier):
     def _learn(self, scaled: Array, present: Array) -> Array:
         labels = np.eye(len(self.classes_))[self.targets_]
         labels = (labels - labels.mean(0)) * np.sqrt(self._class_weights(self.targets_))
-        label_weight, sparsity = PAPER_LAMBDAS[min(present.any(0).sum(), len(PAPER_LAMBDAS)) - 1]
+        label_weight, sparsity = PAPER_LAMBDAS[min(int(present.any(0).sum()), len(PAPER_LAMBDAS)) - 1]
         learnt = learn_dictionary(
             scaled,
             labels,

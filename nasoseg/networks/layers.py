@@ -74,7 +74,7 @@ def memory_format(device: torch.device) -> torch.memory_format:
 
 def channels_last(network: Network) -> Network:
     """Unless its device cannot take that."""
-    return network.to(memory_format=memory_format(next(network.parameters()).device))  # type: ignore[call-overload]
+    return network.to(memory_format=memory_format(next(network.parameters()).device))
 
 
 def training_precision(device: torch.device) -> torch.dtype:

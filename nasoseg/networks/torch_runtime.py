@@ -99,7 +99,7 @@ def _export(module: nn.Module, inputs: Mapping[str, tuple[Tensor, tuple[int, ...
         module, examples, input_names=[*inputs], dynamic_shapes=shapes, opset_version=18, optimize=False, verbose=False
     )
     assert program
-    graph = program.model_proto
+    graph: Any = program.model_proto
     # These hold stack traces, with the paths of this machine.
     for part in (
         graph,

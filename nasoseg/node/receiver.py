@@ -98,11 +98,12 @@ class _Server(ThreadedAssociationServer):
         self.settings, self.inbox, self.tell = settings, inbox, tell
         self.tls = settings.tls.context(is_server=True) if settings.tls and settings.tls.incoming else None
         self.openings = threading.BoundedSemaphore(_MAX_CONNECTIONS)
-        super().__init__(*given, **options | {"request_handler": _Gate})
+        options["request_handler"] = _Gate
+        super().__init__(*given, **options)
         if not logging.getLogger("pynetdicom").isEnabledFor(logging.INFO):
             for event in (evt.EVT_DIMSE_RECV, evt.EVT_DIMSE_SENT, evt.EVT_PDU_RECV, evt.EVT_PDU_SENT):
-                for handler, _ in list(self.get_handlers(event)):  # type: ignore[arg-type, misc]
-                    self.unbind(event, handler)  # type: ignore[arg-type]
+                for handler, _ in list(self.get_handlers(event)):  # type: ignore[misc]
+                    self.unbind(event, handler)
         self.bind(evt.EVT_CONN_OPEN, self._on_connection)
         self.bind(evt.EVT_REQUESTED, self._on_request)
 

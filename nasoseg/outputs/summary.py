@@ -98,7 +98,7 @@ class _Row:
 
     @property
     def notes(self) -> list[str]:
-        edit = self.present.edited and edit_note(self.result, self.present.edited)
+        edit = edit_note(self.result, self.present.edited) if self.present.edited else None
         return list(filter(None, (_NOT_REACHED * (not self.is_reached), self.result.error, edit, self.present.problem)))
 
     @cached_property

@@ -70,7 +70,7 @@ def _patch(grid: Grid, hint: Box) -> tuple[Grid, Array, Array]:
 def _drawn_marks(drawn: Volume, patch: Grid) -> Array:
     """Each drawn slice on the patch's slice that is nearest to it."""
     marks = np.zeros(patch.shape, np.float32)
-    for index in np.flatnonzero(drawn.voxels.any((1, 2))):
+    for index in np.flatnonzero(drawn.voxels.any((1, 2))).tolist():
         height = patch.to_index(drawn.grid.to_patient([index, 0, 0]))[0]
         affine = patch.affine.copy()
         affine[:3, 3] = patch.to_patient([height, 0, 0])

@@ -94,9 +94,10 @@ class Localiser(NetworkStage):
 
     def example(self, boxed: BoxedCase) -> Example:
         case = boxed.case
-        painted = _rectangles if self.recipe.target == "rectangle" else np.asarray
         labels = [case.label, *map(case.others.get, self.structures[1:])]
-        shrunk = [None if label is None else self._shrunk(painted(label)) for label in labels]
+        if self.recipe.target == "rectangle":
+            labels = [None if label is None else _rectangles(label) for label in labels]
+        shrunk = [None if label is None else self._shrunk(label) for label in labels]
         return Example(case.image, self._shrunk(case.image.voxels), shrunk)
 
 

@@ -50,7 +50,7 @@ class MultiViewRefiner:
         shares = np.array([1 - settings.tumour_share, settings.tumour_share])
         wanted = (shares * settings.samples).round().astype(int)
         # Cases with a tumour come first, so that a fit cut short by the clock has both classes.
-        cases = [training[index] for index in rng.permutation(len(training))]
+        cases = [training[index] for index in rng.permutation(len(training)).tolist()]
         with_tumour = {id(boxed) for boxed in cases if _has_tumour(boxed)}
         cases.sort(key=lambda boxed: id(boxed) not in with_tumour)
         cases_left = cases_in_all = np.array([len(cases), len(with_tumour)])

@@ -77,7 +77,7 @@ def validation_of(scores: Sequence[Scored], patients: int, structures: Sequence[
 def _scored(drawn: Outline, truths: Mapping[str, Array], primary: str) -> Scored:
     masks = {primary: drawn.mask.voxels} | {other.name: other.volume.voxels for other in drawn.others}
     voxels = {
-        name: (2 * np.count_nonzero(mask & truths[name]), np.count_nonzero(mask) + np.count_nonzero(truths[name]))
+        name: (2 * int((mask & truths[name]).sum()), int(mask.sum() + truths[name].sum()))
         for name, mask in masks.items()
         if name in truths
     }

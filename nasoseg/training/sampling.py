@@ -60,7 +60,8 @@ def make_subject(example: Example, device: str = "cpu", most_bytes: float = inf)
         kept = grown(reduce(enclosing, wanted), _SURROUNDINGS, _SURROUNDINGS, shape)
     image, labels = (array[kept[0], :, kept[1], kept[2]] for array in (example.planes, labels))
     corner, points = box_limits(kept)[0], [np.argwhere(label > 0.25) for label in labels.swapaxes(0, 1)]
-    body, *boxes = (box_between(*(box_limits(box) - corner), image[:, 0].shape) for box in (body, *example.boxes))
+    limits = map(box_limits, (body, *example.boxes))
+    body, *boxes = (box_between(starts - corner, stops - corner, image[:, 0].shape) for starts, stops in limits)
     planes, shares = (torch.as_tensor(array).mul(_LEVELS).round_().to(device, torch.uint8) for array in (image, labels))
     return Subject(
         image=planes,

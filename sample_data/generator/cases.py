@@ -14,7 +14,7 @@ def write_nifti_case(folder: Path, phantom: Phantom) -> None:
     """Like a converter's output, the files name no frame of reference."""
     folder.mkdir(parents=True, exist_ok=True)
     grid = replace(phantom.label.grid, frame=None)
-    for name, volume in {**phantom.scans, **_labels(phantom)}.items():
+    for name, volume in (*phantom.scans.items(), *_labels(phantom).items()):
         write_nifti(folder / f"{name}.nii.gz", Volume(volume.voxels, grid), mark=Mark.PHANTOM)
 
 

@@ -176,7 +176,7 @@ def lesion_in(block: Block, lobes: list[Lobe]) -> Array:
     radius = 0.65 * block.radius_mm
     thickness = max(float(radii[1]) for _, radii, _ in lobes)
     depths, fillet = [block.ellipsoid(*lobe) for lobe in lobes], thickness * block.uniform(0.03, 0.25)
-    lesion = fillet * np.log(sum(np.exp((depth / fillet).clip(-30, 30)) for depth in depths)) - fillet / 3
+    lesion = fillet * np.log(np.exp((np.array(depths) / fillet).clip(-30, 30)).sum(0)) - fillet / 3
     lesion += block.noise(radius * block.uniform(0.4, 0.9), 1) * (thickness * block.uniform(0.02, 0.2))
     lesion += block.noise(radius * block.uniform(0.15, 0.3), 1) * (thickness * block.uniform(0, 0.09))
     return lesion

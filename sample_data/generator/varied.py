@@ -24,6 +24,7 @@ from sample_data.generator.tissues import Tissue as T
 
 # (superior, anterior, to one side) in mm. For a primary: how often it lies there.
 _PRIMARY_SITES = (((1, -3, 12), 0.5), ((2, -5, 0), 0.5))  # pharyngeal recess; back wall and roof
+_SMALLEST_PRIMARY_ML = 2
 _SKULL_BASE, _PARAPHARYNGEAL = (19, -12, 6), (-3, -4, 25)
 # For nodes: their least and greatest radius, and how often a side that is involved has one there.
 _NODE_SITES = (
@@ -39,17 +40,18 @@ def make_varied_phantom(
     """Left to chance, 88% have a primary tumour, and 80% of those have nodes, often on both sides."""
     rng = np.random.default_rng(seed)
     has_lesion, side = rng.random() < 0.88 if lesion is None else lesion, int(rng.choice([-1, 1]))
-    lobes = _primary(rng, side)
     spacing_mm = np.round(np.divide(FIELD_MM, shape), 3)
-    middle_mm = np.array([-12, -4, 0]) + rng.uniform(-1, 1, 3) * (8, 6, 3)
-    block = Block(rng, middle_mm, shape, spacing_mm, box_round(lobes))
-    depth = lesion_in(block, lobes) - 99 * (not has_lesion)
-    turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * (7, 5, 12), degrees=True).as_matrix()
-    pose = turn * rng.uniform(1, 1.13) * rng.uniform(0.95, 1.05, 3)
-    depth = among_neighbours(block, depth, paint_head(block, depth, pose))
+    while True:  # the airway may take nearly all of a lesion
+        lobes, middle_mm = _primary(rng, side), np.array([-12, -4, 0]) + rng.uniform(-1, 1, 3) * (8, 6, 3)
+        block = Block(rng, middle_mm, shape, spacing_mm, box_round(lobes))
+        depth = lesion_in(block, lobes) - 99 * (not has_lesion)
+        turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * (7, 5, 12), degrees=True).as_matrix()
+        pose = turn * rng.uniform(1, 1.13) * rng.uniform(0.95, 1.05, 3)
+        depth = among_neighbours(block, depth, paint_head(block, depth, pose))
+        depth[(depth > 0) & (cc3d.largest_k(depth > 0, k=1, connectivity=26) == 0)] = -0.5
+        if not has_lesion or (depth > 0).mean() * np.prod(FIELD_MM) >= 1000 * _SMALLEST_PRIMARY_ML:
+            break
     block.kinds = [T.GLAND if kind == T.NODE else kind for kind in block.kinds]
-    pieces = (depth > 0) & (cc3d.largest_k(depth > 0, k=1, connectivity=26) == 0)
-    depth[pieces] = -0.5
 
     nodes = np.zeros(block.shape, bool)
     for own_side in (side, -side) if has_lesion and block.chance(0.8) else ():

@@ -190,7 +190,7 @@ def as_review(found: Segmentation, truth: Volume | None = None) -> Review:
 
 def headline_of(volumes_ml: Mapping[str, float], *remarks: str, edited: Collection[str] = ()) -> str:
     """The remarks are on the primary, which comes first, and needs no name if it is alone."""
-    parts = []
+    parts: list[str] = []
     for name, volume_ml in volumes_ml.items():
         size = volume_text(volume_ml) if volume_ml else "empty" if name in edited else "nothing found"
         words = [f"{name} {size}" if len(volumes_ml) > 1 else size, *["edited"] * (name in edited)]
