@@ -32,7 +32,6 @@ def read_dicom_label(files: LabelFiles, images: Images, names: Sequence[str]) ->
         return None
     first, *others = rois
     for other in others:
-        assert first and other, "all are looked for in the same files"
         if not other.mask.grid.coincides_with(first.mask.grid):
             raise UserError(other.path, f"{first.name} and {other.name} were drawn on different series; name one.")
         mask = Volume(first.mask.voxels | other.mask.voxels, first.mask.grid)

@@ -82,6 +82,7 @@ class Calibration(BaseModel, frozen=True):
     """
 
     thresholds: dict[str, float] = {}
+    least_merit: float = 0
     low_confidence: float = 0.85
     low_agreement: float = 0.6
 
@@ -154,7 +155,12 @@ class Model:
         """Its stages, loaded."""
         chain = build_chain(self.manifest.recipe, device, self.manifest.structures)
         chain.load(self.folder)
-        return replace(chain, thresholds={name: one.thresholds for name, one in self.manifest.calibration.items()})
+        calibrated = self.manifest.calibration.items()
+        return replace(
+            chain,
+            thresholds={name: one.thresholds for name, one in calibrated},
+            least_merits={name: one.least_merit for name, one in calibrated},
+        )
 
     def refiner(self, wanted: str | None) -> str:
         """The name of the refiner to use: the one wanted, or else the model's first."""

@@ -77,7 +77,7 @@ def ranked_components(
     components = [
         component_of(probability.cropped(box), labels[box] == number, located) for number, box in enumerate(boxes, 1)
     ]
-    order = sorted(range(len(boxes)), key=lambda index: _merit(components[index], recipe.keep), reverse=True)
+    order = sorted(range(len(boxes)), key=lambda index: merit_of(components[index], recipe.keep), reverse=True)
     ranks = np.array([0, *np.argsort(order) + 1], np.int32)
     return ranks[labels], [components[index] for index in order]
 
@@ -94,7 +94,7 @@ def component_of(probability: Volume, inside: Array, located: Volume | None = No
     return Component(values.size * probability.grid.voxel_ml, float(values.mean()), centre_mm, support)
 
 
-def _merit(component: Component, keep: str) -> float:
+def merit_of(component: Component, keep: str) -> float:
     """A neck node is often larger than the primary, and only the localiser sees where in the head a region lies."""
     if keep == "largest":
         return component.volume_ml
@@ -193,11 +193,14 @@ def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outli
     grid, upright, threshold = refined.grid, reorient_grid(source), chain.cleaning(refiner).threshold
     on_source, regions = np.zeros(upright.shape, np.float32), np.zeros(upright.shape, np.int32)
     box, part, ranks, components = _on_source(refined, 0, chain, refiner, upright)
+    kept, dropped = components[:1], components[1:]
+    if kept and not _is_credible(kept[0], refined, chain, refiner):
+        kept, dropped, ranks = [], components, ranks + (ranks > 0)
     on_source[box], regions[box] = part.voxels, ranks
     best, agreement = 0, None
-    if components:
+    if kept:
         best = int(np.argmax([(regions[box_on(one, grid, upright)] == 1).sum() for one in refined.boxes]))
-    if components and refined.located is not None:
+    if kept and refined.located is not None:
         agreement = dice(
             *(one[0][refined.boxes[best]] >= threshold for one in (refined.located, refined.probabilities))
         )
@@ -216,13 +219,19 @@ def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outli
     return Outline(
         regions=reorient(Volume(regions, upright), source.affine[:3, :3]),
         probability=reorient(Volume(on_source, upright), source.affine[:3, :3]),
-        kept=components[0] if components else None,
-        dropped=tuple(components[1:]),
+        kept=kept[0] if kept else None,
+        dropped=tuple(dropped),
         found_box=box_on(refined.found[best], grid, source) if refined.found else None,
         box=box_on(refined.boxes[best], grid, source) if refined.found else None,
         agreement=agreement,
         others=tuple(others),
     )
+
+
+def _is_credible(component: Component, refined: Refined, chain: Chain, refiner: str) -> bool:
+    """In a box that the user gave, anything is."""
+    least = 0 if refined.located is None else chain.least_merits.get(refiner, 0)
+    return merit_of(component, chain.recipe.postprocessing.keep) >= least
 
 
 def refined_round(hint: Box, image: WorkingImage, chain: Chain, refiner: str, prior: Array) -> tuple[Box, Array]:
@@ -273,7 +282,9 @@ def _on_source(
     ranks, components = ranked_components(part, cleaning, located)
     if not is_single(chain.structures, place):
         least = chain.recipe.localiser.threshold if chain.recipe.localiser else 0
-        is_kept = np.array([component.support >= least for component in components], bool)
+        is_kept = np.array(
+            [one.support >= least and _is_credible(one, refined, chain, refiner) for one in components], bool
+        )
         if not is_kept.any():
             return box, part, np.zeros_like(ranks), []
         ranks, components = joined(part, ranks, components, is_kept)

@@ -24,13 +24,17 @@ Stage = Localiser | NetworkRefiner | Refiner
 
 @dataclass(frozen=True)
 class Chain:
-    """The localiser tells `structures` apart, and a refiner outlines any. `thresholds` go by refiner and structure."""
+    """The localiser tells `structures` apart, and a refiner outlines any. `thresholds` go by refiner and structure.
+
+    A region whose merit is under its refiner's `least_merits` is not taken for a lesion.
+    """
 
     recipe: Recipe
     localiser: Localiser | None
     refiners: dict[str, NetworkRefiner | Refiner]
     structures: tuple[str, ...] = (PRIMARY,)
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    least_merits: Mapping[str, float] = field(default_factory=dict)
 
     def cleaning(self, refiner: str, place: int = 0) -> Postprocessing:
         """For the structure at this place."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nasoseg.grid import Array
 from nasoseg.inference.model import Calibration, Validation
-from nasoseg.inference.outline import Outline, Stopwatch, cleaned, run_stages
+from nasoseg.inference.outline import Outline, Stopwatch, cleaned, merit_of, run_stages
 from nasoseg.stages.chain import Chain
 from nasoseg.stages.refiner import PreparedCase
 
@@ -17,6 +17,8 @@ _THRESHOLDS = np.arange(0.2, 0.71, 0.05).round(2).tolist()
 # On one patient, moving a threshold by 0.1 from the recipe's must gain this much Dice. More patients need less.
 _GAIN_NEEDED = 0.01
 _WELL_DRAWN_DICE = 0.5
+# Only a cohort in which tumours are often absent allows a faint finding to be passed over.
+_LEAST_HEALTHY_SHARE, _SHARE_OF_FAINTEST_MERIT = 0.05, 0.75
 _DEVIATIONS, _LEAST_CONFIDENCE_DEVIATION, _LEAST_AGREEMENT_DEVIATION = 2, 0.03, 0.07
 
 
@@ -27,6 +29,8 @@ class Scored:
     voxels: Mapping[str, tuple[int, int]]
     confidence: float | None
     agreement: float | None
+    merit: float
+    has_tumour: bool
 
     @property
     def dice(self) -> float:
@@ -35,7 +39,7 @@ class Scored:
 
 
 def calibrate(
-    chain: Chain, refiner: str, cases: Sequence[PreparedCase], *, are_held_out: bool
+    chain: Chain, refiner: str, cases: Sequence[PreparedCase], *, are_held_out: bool, healthy_share: float = 0
 ) -> tuple[Calibration, list[Scored]]:
     """With the cases' scores at the recipe's threshold, which, unlike the chosen one, was not fitted to them."""
     usual = chain.recipe.postprocessing.threshold
@@ -46,19 +50,20 @@ def calibrate(
         truths = {name: label >= 0.5 for name, label in {chain.structures[0]: case.label, **case.others}.items()}
         for threshold in tried:
             trial = replace(chain, thresholds={refiner: dict.fromkeys(chain.structures, threshold)})
-            scores[threshold].append(
-                _scored(cleaned(refined, trial, refiner, refined.grid), truths, chain.structures[0])
-            )
+            scores[threshold].append(_scored(cleaned(refined, trial, refiner, refined.grid), truths, chain))
 
-    def merit(name: str, threshold: float) -> float:
+    def worth(name: str, threshold: float) -> float:
         found = scores[threshold]
-        score = fmean([one.dice for one in found] or [0]) if name == chain.structures[0] else _aggregated(found, name)
+        tumours = [one.dice for one in found if one.has_tumour]
+        score = fmean(tumours or [0]) if name == chain.structures[0] else _aggregated(found, name)
         return score - _GAIN_NEEDED * ((threshold - usual) / 0.1) ** 2 / max(len(cases), 1)
 
-    thresholds = {name: max(tried, key=partial(merit, name)) for name in chain.structures}
-    good = [one for one in scores[thresholds[chain.structures[0]]] if one.dice >= _WELL_DRAWN_DICE]
+    thresholds = {name: max(tried, key=partial(worth, name)) for name in chain.structures}
+    good = [one for one in scores[thresholds[chain.structures[0]]] if one.has_tumour and one.dice >= _WELL_DRAWN_DICE]
+    may_be_healthy = are_held_out and healthy_share >= _LEAST_HEALTHY_SHARE
     calibration = Calibration(
         thresholds=thresholds,
+        least_merit=round(may_be_healthy * _SHARE_OF_FAINTEST_MERIT * min((one.merit for one in good), default=0), 3),
         low_confidence=_lower_limit([one.confidence for one in good], _LEAST_CONFIDENCE_DEVIATION),
         low_agreement=_lower_limit([one.agreement for one in good], _LEAST_AGREEMENT_DEVIATION),
     )
@@ -74,14 +79,16 @@ def validation_of(scores: Sequence[Scored], patients: int, structures: Sequence[
     )
 
 
-def _scored(drawn: Outline, truths: Mapping[str, Array], primary: str) -> Scored:
+def _scored(drawn: Outline, truths: Mapping[str, Array], chain: Chain) -> Scored:
+    primary, kept = chain.structures[0], drawn.kept
     masks = {primary: drawn.mask.voxels} | {other.name: other.volume.voxels for other in drawn.others}
     voxels = {
         name: (2 * int((mask & truths[name]).sum()), int(mask.sum() + truths[name].sum()))
         for name, mask in masks.items()
         if name in truths
     }
-    return Scored(voxels, drawn.kept.confidence if drawn.kept else None, drawn.agreement)
+    merit = merit_of(kept, chain.recipe.postprocessing.keep) if kept else 0
+    return Scored(voxels, kept.confidence if kept else None, drawn.agreement, merit, bool(truths[primary].any()))
 
 
 def _aggregated(scores: Sequence[Scored], name: str) -> float:

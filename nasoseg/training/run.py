@@ -144,9 +144,13 @@ def _train(
 
     tumours = [case for entry, case in cases if entry.tumour_ml and entry.patient in held_out]
     checked = validation + ([] if tumours else [case for entry, case in cases if entry.tumour_ml][:_SPOT_CHECKS])
-    calibrated = {name: calibrate(chain, name, checked, are_held_out=bool(tumours)) for name in chain.refiners}
+    healthy_share = mean(not entry.tumour_ml for entry, _ in cases)
+    calibrated = {
+        name: calibrate(chain, name, checked, are_held_out=bool(tumours), healthy_share=healthy_share)
+        for name in chain.refiners
+    }
     _, scores = next(iter(calibrated.values()))
-    tumour_scores = [one.dice for case, one in zip(checked, scores, strict=True) if (case.label >= 0.5).any()]
+    tumour_scores = [one.dice for one in scores if one.has_tumour]
     scores, known = scores[: len(validation)], parent.manifest.fingerprints if parent else ()
     seen = {name for entry in trained_on for name in entry.sequences} | set(parent.manifest.sequences if parent else ())
     suppression = Counter(entry.fat_suppressed_t2 for entry in trained_on if entry.fat_suppressed_t2 is not None)

@@ -96,6 +96,25 @@ def test_thresholds_and_limits_follow_the_held_out_patients():
     assert (sure.low_confidence, doubtful.low_confidence) == pytest.approx((0.84, 0.32))
 
 
+@pytest.mark.parametrize(("healthy_share", "is_kept"), [(0, True), (0.1, False)])
+def test_a_faint_finding_is_dropped_only_where_tumours_are_often_absent(healthy_share, is_kept):
+    case = head(0)
+    limits, _ = calibrate(Knowing(case).chain(), "known", [case], are_held_out=True, healthy_share=healthy_share)
+    sure, faint = (
+        outline(
+            case.image,
+            replace(Knowing(case, p).chain(), least_merits={"known": limits.least_merit}),
+            "known",
+            GRID,
+            Stopwatch(),
+        )
+        for p in (0.9, 0.6)
+    )
+    assert sure.kept and sure.others[0].volume_ml
+    assert (bool(faint.kept), faint.mask.voxels.any(), bool(faint.others[0].volume_ml)) == (is_kept,) * 3
+    assert len(faint.dropped) == (not is_kept) and faint.regions.voxels.max() == 1 + (not is_kept)
+
+
 @pytest.mark.parametrize(("name", "is_pretrained"), [("default", True), ("from-scratch", False)])
 def test_the_default_recipe_begins_as_the_demonstration_model(name, is_pretrained):
     chain, demo = build_chain(load_recipe(name), "cpu"), load_model("demo").chain("cpu")
