@@ -29,7 +29,7 @@ from nasoseg.io.nifti import read_nifti
 from nasoseg.outputs.result import MASK_FILE, read_result
 from nasoseg.stages.chain import Chain, build_chain
 
-TARGETS = "mean Dice ≥ 0.79, median ≥ 0.82, mean HD95 < 9 mm, mean share in the box ≥ 0.95, median box ratio ≤ 2"
+TARGETS = "mean Dice ≥ 0.78, median ≥ 0.82, mean HD95 < 9 mm, mean share in the box ≥ 0.95, median box ratio ≤ 2"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.commands import cost_of, markdown_table, median_cost
 from nasoseg.inference.model import load_model
 
-TARGETS = "under 1 GB; CODL at most 2 times DCNet; nnU-Net 2d at least 20 times, 3d_fullres at least 100 times"
+TARGETS = "under 1 GB; CODL at most 2 times DCNet; nnU-Net 2d at least 40 times, 3d_fullres at least 100 times"
 
 
 def main() -> None:

@@ -44,11 +44,10 @@ def test_from_an_archive_to_contours_to_a_model_of_their_corrections(nasoseg, tm
             path.unlink()
         if place.startswith("archive"):
             names = "--label 1 --name GTVp_7000" + " --label 2 --name GTVnd_L" * bool(phantom.nodes.voxels.any())
-            run(f"export drawn.nii.gz --series {place} -o {place}/RS.dcm {names} --algorithm manual")
+            run(f"export drawn.nii.gz --series {place} --series-number 7 -o {place}/RS.dcm {names} --algorithm manual")
 
     run("train archive -o model --recipe brief.toml")
-    run("models use model")
-    run("segment patients -o out --jobs 1")
+    run("segment patients -o out --model model --jobs 1")
     rois = {roi.ROIName for roi in pydicom.dcmread("out/c/rtstruct.dcm").StructureSetROISequence}
     assert {"GTVp^auto", "GTVn^auto"} <= rois
 
@@ -61,7 +60,7 @@ def test_from_an_archive_to_contours_to_a_model_of_their_corrections(nasoseg, tm
     assert {row["case"]: row["edited"] for row in rows_of("out/summary.csv")} == {"c": "GTVp", "d": ""}
 
     run("evaluate out out --accepted --report report.html --csv scores.csv --require unedited=50%")
-    scores = {row["case"]: row for row in rows_of("scores.csv") if row["structure"] == "GTVp"}
+    scores = {row["case"]: row for row in rows_of("scores.csv")}
     assert float(scores["d"]["dice"]) == 1
     assert abs(float(scores["c"]["dice"]) - 2 * kept_share / (1 + kept_share)) < 1e-3
     assert (tmp_path / "report.html").stat().st_size > 10_000

@@ -46,6 +46,7 @@ def test_other_options_redo_the_case(segment, done, out, options):
         "mask.nii.gz",
         "preview.png",
         "result.json",
+        "structures/GTVn.nii.gz",
         "structures/GTVp.nii.gz",
         "viewer.html",
     ]

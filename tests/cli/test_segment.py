@@ -61,7 +61,7 @@ def dice_with_label(output, folder):
     return dice(resample_mask(mask(output), label.grid).voxels, label.voxels > 0)
 
 
-def test_the_samples_are_outlined_and_nodes_and_healthy_heads_are_not(nasoseg, sample_data, tmp_path):
+def test_the_samples_and_their_nodes_are_outlined_and_a_healthy_head_is_not(nasoseg, sample_data, tmp_path):
     outcome = nasoseg("segment", sample_data, "-o", tmp_path)
     assert outcome.status == 0
     *with_lesion, healthy = sorted(sample_data.glob("*/phantom0*"), key=lambda folder: folder.name)
@@ -69,12 +69,13 @@ def test_the_samples_are_outlined_and_nodes_and_healthy_heads_are_not(nasoseg, s
     for folder in with_lesion:
         output = tmp_path / folder.name
         assert dice_with_label(output, folder) > 0.75
+        assert (result(output)["structures"]["GTVn"]["volume_ml"] > 5) == (folder.name[-1] in "24")
         assert result(output)["volume_ml"] == pytest.approx(
             mask(output).voxels.sum() * mask(output).grid.voxel_ml, abs=0.001
         )
         assert (output / "rtstruct.dcm").exists() == (folder.parent.name == "dicom")
     assert result(tmp_path / healthy.name)["status"] == "empty"
-    assert f"{healthy.name}: nothing found" in outcome.out
+    assert f"{healthy.name}: GTVp nothing found, GTVn nothing found" in outcome.out
 
 
 def test_the_rtstruct_is_the_mask_on_the_contrast_series(segment, sample_data):

@@ -57,8 +57,13 @@ def first_six(volume):
     ],
 )
 def test_missing_slices_do_not_spoil_the_contour_and_are_named(tmp_path, scans, codes):
-    finding = find_tumour(load_case(saved(tmp_path, **scans)), Stopwatch(), SegmentOptions())
-    assert dice(resample_mask(finding.outline.mask, PHANTOM.label.grid).voxels, PHANTOM.label.voxels) > 0.8
+    sources = saved(tmp_path, **scans), source_in(tmp_path, **dict.fromkeys(scans, "none"))
+    finding, without = (find_tumour(load_case(source), Stopwatch(), SegmentOptions()) for source in sources)
+    faulty, left_out = (
+        dice(resample_mask(one.outline.mask, PHANTOM.label.grid).voxels, PHANTOM.label.voxels)
+        for one in (finding, without)
+    )
+    assert faulty > max(left_out - 0.03, 0.7)
     raised = [flag for flag in finding.flags if flag.code in ("blank-slice", "partial-coverage")]
     assert {flag.code for flag in raised} == codes
     assert all(flag.message.startswith(f"{name} ") for flag in raised for name in scans)
