@@ -31,6 +31,7 @@ def on_scans(inputs: Path, kind: str, work: Path) -> dict[str, Arguments]:
         "`inspect`": ("inspect", case),
         "`segment`": ("segment", case, *to("one")),
         "`segment --refiner codl`": ("segment", case, "--refiner", "codl", *to("one")),
+        "`segment --hint`": ("segment", case, "--hint", inputs / "drawn.nii.gz", "--model", "guide", *to("hinted")),
         f"`segment`, {PATIENTS} patients": ("segment", cohort, *to("all")),
         "`preview`, PNG": ("preview", case, *to("preview.png")),
         "`preview`, HTML": ("preview", case, *to("preview.html")),

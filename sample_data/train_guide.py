@@ -27,7 +27,7 @@ from nasoseg.stages.network_stage import GRAPH_KEY
 from nasoseg.training.optimisers import muon_and_adamw
 from sample_data.generator.scenes import Scene, make_scene
 
-MINUTES = 6.0  # on an H100 with 16 cores
+MINUTES = 75.0  # the bundled guide had 7,000 steps in that time, on one core
 _LEARNING_RATE, _WEIGHT_DECAY = 3e-3, 0.05
 # One size of batch lets the convolutions keep their compiled kernels.
 _BATCH_SLICES = {"cuda": 264, "mps": 88, "cpu": 44}

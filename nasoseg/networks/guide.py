@@ -9,7 +9,7 @@ from torch.nn import functional
 from nasoseg.networks.layers import ConvUnit, Network, logit_layer
 from nasoseg.networks.window import CHANNELS
 
-_WIDTHS = (24, 48, 80, 128)
+_WIDTHS = (16, 32, 64, 96)
 
 
 class _Residual(nn.Module):

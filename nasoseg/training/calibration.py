@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -17,8 +17,9 @@ _THRESHOLDS = np.arange(0.2, 0.71, 0.05).round(2).tolist()
 # On one patient, moving a threshold by 0.1 from the recipe's must gain this much Dice. More patients need less.
 _GAIN_NEEDED = 0.01
 _WELL_DRAWN_DICE = 0.5
+_NORMAL_PER_MEDIAN_DEVIATION = 1.48
 # Only a cohort in which tumours are often absent allows a faint finding to be passed over.
-_LEAST_HEALTHY_SHARE, _SHARE_OF_FAINTEST_MERIT = 0.05, 0.75
+_LEAST_HEALTHY_SHARE, _SHARE_OF_USUAL_MERIT = 0.05, 0.5
 _DEVIATIONS, _LEAST_CONFIDENCE_DEVIATION, _LEAST_AGREEMENT_DEVIATION = 2, 0.03, 0.07
 
 
@@ -63,7 +64,7 @@ def calibrate(
     may_be_healthy = are_held_out and healthy_share >= _LEAST_HEALTHY_SHARE
     calibration = Calibration(
         thresholds=thresholds,
-        least_merit=round(may_be_healthy * _SHARE_OF_FAINTEST_MERIT * min((one.merit for one in good), default=0), 3),
+        least_merit=round(may_be_healthy * _SHARE_OF_USUAL_MERIT * median([one.merit for one in good] or [0]), 3),
         low_confidence=_lower_limit([one.confidence for one in good], _LEAST_CONFIDENCE_DEVIATION),
         low_agreement=_lower_limit([one.agreement for one in good], _LEAST_AGREEMENT_DEVIATION),
     )
@@ -100,4 +101,6 @@ def _lower_limit(values: Sequence[float | None], least_deviation: float) -> floa
     """Below the usual range of well-drawn contours. With none of those, no result can pass for one."""
     if not (known := [value for value in values if value is not None]):
         return 1.0
-    return round(float(np.mean(known) - _DEVIATIONS * max(float(np.std(known)), least_deviation)), 3)
+    # By medians, or one odd patient among a few would switch the flag off.
+    deviation = _NORMAL_PER_MEDIAN_DEVIATION * median(abs(value - median(known)) for value in known)
+    return round(median(known) - _DEVIATIONS * max(deviation, least_deviation), 3)

@@ -362,6 +362,8 @@ def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typ
     looseness = block.uniform(0.05, 0.3) if block.chance(0.78) else None
     looseness = 0.06 if is_typical else looseness
     does_enhance, images = block.chance(0.85), []
+    # Contrast only brightens, so in a true head a region's own shade is the same with and without it.
+    t1_shades = rng.normal(0, 0.13, len(kinds)) if is_typical else None
     for name in SEQUENCES:
         typical = signal(name, fat_suppressed=name != "T1" and not is_brain and block.chance(0.45))
         own = float(typical[T.LESION])
@@ -376,7 +378,8 @@ def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typ
         typical = typical * np.exp(rng.normal(0, spread, len(T)))
         if not is_brain:
             typical[T.NODE] = own
-        values = typical[kinds] * np.exp(rng.normal(0, 0.04 if is_brain else 0.13, len(kinds))) * (kinds != T.AIR)
+        shades = rng.normal(0, 0.04 if is_brain else 0.13, len(kinds))
+        values = typical[kinds] * np.exp(shades if t1_shades is None or name == "T2" else t1_shades) * (kinds != T.AIR)
         image = block.by_slice(values.astype(np.float32).take(block.regions))
         image += rough * _mixed(rng, textures, (0.6, 0.6, 0.3, 0.9)) * (0.5 + image)
         inside = own * (1 + block.uniform(0.1, 1) ** 2 * 0.17 * _mixed(rng, textures, (0.6, 0.6, 0.7, 0.2)))
