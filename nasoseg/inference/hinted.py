@@ -29,7 +29,9 @@ from nasoseg.stages.guide import guide_probability
 
 ImageOn = Callable[[Grid], WorkingImage]
 
-GUIDE_THRESHOLD = 0.5
+GUIDE_THRESHOLD = 0.45
+# A tumour on both sides of the airway, or in a few thick slices, falls into pieces.
+_LEAST_PIECE_SHARE = 0.1
 # A refiner that agrees less than this with the guide has missed what the user pointed at.
 _LEAST_AGREEMENT = 0.5
 _AIR_BELOW, _LEAST_TISSUE_SHARE = 0.2 * TISSUE_LEVEL, 0.1
@@ -68,7 +70,7 @@ def _holds_tissue(marked: Grid, image_on: ImageOn) -> bool:
 def outline_hints(
     hints: Sequence[Box], source: Grid, image_on: ImageOn, refinement: Refinement | None, *, confined: bool = False
 ) -> Outline:
-    """One component for each hint, which lies on `source`. With `confined`, nothing is drawn outside the hints."""
+    """One lesion for each hint, which lies on `source`. With `confined`, nothing is drawn outside the hints."""
     # In RAS+ order, so that the way the source is stored cannot change the result.
     upright, slices = reorient_grid(source), slices_across(source, acquired_axis(source))
     probability, regions = np.zeros(upright.shape, np.float32), np.zeros(upright.shape, np.int32)
@@ -123,13 +125,18 @@ def _by_refiner(refinement: Refinement, guided: Volume, marked: Box, upright: Gr
 
 
 def _ranks(drawn: Volume, marked: Box, upright: Grid, threshold: float) -> Array:
-    """The regions above the threshold: 1 is the one that fills most of the hint, and those outside the hint are 0."""
+    """The regions above the threshold: 1 is the one that fills most of the hint, with any large pieces within it.
+
+    Those outside the hint are 0.
+    """
     ranks, _ = ranked_components(drawn, Postprocessing(median_window_px=1, threshold=threshold, keep="largest"))
     inside = np.bincount(ranks[box_on(marked, upright, drawn.grid)].ravel(), minlength=ranks.max() + 1)
     inside[0] = 0
     order = np.argsort(-inside, kind="stable")[: np.count_nonzero(inside)]
-    renumbered = np.zeros(len(inside), np.int32)
-    renumbered[order] = np.arange(1, len(order) + 1)
+    is_piece = (inside > _LEAST_PIECE_SHARE * inside.max()) & (2 * inside > np.bincount(ranks.ravel()))
+    others = order[1:][~is_piece[order[1:]]]
+    renumbered = np.minimum(inside, 1).astype(np.int32)
+    renumbered[others] = np.arange(2, len(others) + 2)
     return renumbered[ranks]
 
 

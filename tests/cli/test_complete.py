@@ -74,10 +74,13 @@ def test_ends_that_leave_out_the_drawing_or_the_scan_are_refused(complete, first
     assert outcome.status == 1 and "is drawn on slice 6 of 11" in outcome.err
 
 
-def test_the_slice_in_most_doubt_is_named_by_index_and_position(complete, tmp_path):
-    scan = np.where(K == 7, np.random.default_rng(1).normal(145, 8, SHAPE), SCAN)
+@pytest.mark.parametrize(
+    ("k", "named"), [(4, "slice 5 of 11 (k = 4, I 2.0 mm)"), (6, "slice 7 of 11 (k = 6, S 6.0 mm)")]
+)
+def test_the_slice_in_most_doubt_is_named_by_index_and_position(complete, tmp_path, k, named):
+    scan = np.where(k == K, np.random.default_rng(1).normal(145, 8, SHAPE), SCAN)
     write_nifti(tmp_path / "case/T2.nii.gz", Volume(scan.astype(np.int16), GRID))
-    assert "slice 8 of 11 (k = 7, S 10.0 mm)" in complete(only(DRAWN)).out
+    assert named in complete(only(DRAWN)).out
 
 
 def test_specks_holes_and_second_parts_stay_as_drawn(complete, tmp_path):

@@ -9,6 +9,8 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
+from nasoseg import Case
+from nasoseg import segment as segment_case
 from nasoseg.geometry.boxes import bounding_box, box_text
 from nasoseg.geometry.masks import dice
 from nasoseg.grid import Volume
@@ -145,3 +147,12 @@ def test_a_hint_rescues_what_a_model_misses(nasoseg, phantom, tmp_path):
     nasoseg("segment", case, "--model", "demo", "--hint", typed(phantom.label), "-o", tmp_path / "hinted")
     alone, hinted = (dice(mask_in(tmp_path / name / "007"), phantom.label.voxels) for name in ("alone", "hinted"))
     assert alone < 0.5 and hinted > 0.75
+
+
+def test_a_lesion_in_two_pieces_within_one_hint_is_kept_whole():
+    i, j, k = np.indices((90, 70, 7))
+    pieces = [np.hypot(np.hypot(i - middle, j - 35), 4 * (k - 3)) < 9 for middle in (33, 57)]
+    scan = np.random.default_rng(0).normal(100 + 120 * (pieces[0] | pieces[1]), 6) * (j > 3)
+    case = Case.from_arrays(t2=scan, affine=np.diag([1, 1, 4, 1.0]))
+    mask = segment_case(case, hint="25:66,27:44,1:6").structures["GTVp"].mask
+    assert [mask[piece].mean() > 0.8 for piece in pieces] == [True, True] and not mask[45].any()
