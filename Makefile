@@ -27,7 +27,7 @@ bench: $(VENV)/installed-dev
 demo-model: $(VENV)/installed
 	rm -rf out/phantoms
 	$(BIN)/python -m sample_data.generator out/phantoms --count 240 --seed 1 --any-contrast
-	$(BIN)/nasoseg train out/phantoms -o out/demo-model --recipe from-scratch --minutes 24 --skip-bad --overwrite
+	$(BIN)/nasoseg train out/phantoms -o out/demo-model --recipe from-scratch --minutes 30 --skip-bad --overwrite
 	rm -rf models/demo && mv out/demo-model models/demo
 
 guide: $(VENV)/installed
