@@ -1,4 +1,4 @@
-"""Every bundled recipe, shrunk to train in seconds, learns to outline phantoms that it has not seen."""
+"""Every bundled method, shrunk to train in seconds, learns to outline phantoms that it has not seen."""
 
 from dataclasses import replace
 from functools import cache
@@ -21,6 +21,8 @@ from nasoseg.training.fit import fit_chain
 from sample_data.generator import make_phantom
 
 STEPS, LOCALISER_STEPS = 120, 200
+# These differ from one that is trained here only in first weights, the number of blocks or the localiser.
+LIKE_ANOTHER = {"dcnet", "from-scratch", "dcnet-four-blocks", "dcnet-six-blocks", "unet-whole-slice"}
 RATES = {"muon": 0.01, "adamw": 0.005, "sgd": 0.02}
 MILD = {"rotation_deg": 10, "zoom": 0, "warp_px": 0, "intensity": 0.05, "sequence_dropout": 0}
 
@@ -95,7 +97,7 @@ def mean_dice(chain, cases, *, in_given_box):
     return np.mean(scores)
 
 
-@pytest.mark.parametrize("name", sorted(bundled_recipes().keys() - {"dcnet", "from-scratch"}))  # shrunk, as "default"
+@pytest.mark.parametrize("name", sorted(bundled_recipes().keys() - LIKE_ANOTHER))
 def test_it_trains_saves_loads_and_beats_an_untrained_model(name, checkpoints, tmp_path):
     recipe = shrunk(name)
     (training, unseen), folder = phantoms(recipe.grid), checkpoints(recipe.localiser)
