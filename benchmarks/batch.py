@@ -114,9 +114,10 @@ def run_to_end(command: list[str]) -> Run:
             readers[0].join(SAMPLE_EVERY_S)
         readers[1].join()
         status = process.wait()
+    assert status is not None, "psutil knows the status of a child"
     seconds, after = time.perf_counter() - start, os.times()
     cpu_seconds = after.children_user + after.children_system - before.children_user - before.children_system
-    return Run(status or 0, seconds, cpu_seconds, "".join(errors), samples)
+    return Run(status, seconds, cpu_seconds, "".join(errors), samples)
 
 
 def kill_after(command: list[str], seconds: float, *, whole_group: bool) -> bool:

@@ -33,6 +33,7 @@ from nasoseg.outputs.result import (
     RTSTRUCT_FILE,
     STRUCTURES_FOLDER,
     Result,
+    is_mask_file,
     read_result,
 )
 from nasoseg.outputs.saved import is_intact
@@ -65,7 +66,7 @@ class MaskFile:
 
     @property
     def has_edited_masks(self) -> bool:
-        return any(name == MASK_FILE or name.startswith(f"{STRUCTURES_FOLDER}/") for name in self.edited)
+        return any(map(is_mask_file, self.edited))
 
     @property
     def structure_set(self) -> Path | None:

@@ -193,9 +193,9 @@ def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outli
     grid, upright, threshold = refined.grid, reorient_grid(source), chain.cleaning(refiner).threshold
     on_source, regions = np.zeros(upright.shape, np.float32), np.zeros(upright.shape, np.int32)
     box, part, ranks, components = _on_source(refined, 0, chain, refiner, upright)
-    kept, dropped = components[:1], components[1:]
-    if kept and not _is_credible(kept[0], refined, chain, refiner):
-        kept, dropped, ranks = [], components, ranks + (ranks > 0)
+    kept, dropped = next(iter(components), None), components[1:]
+    if kept and not _is_credible(kept, refined, chain, refiner):
+        kept, dropped, ranks = None, components, ranks + (ranks > 0)
     on_source[box], regions[box] = part.voxels, ranks
     best, agreement = 0, None
     if kept:
@@ -219,7 +219,7 @@ def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outli
     return Outline(
         regions=reorient(Volume(regions, upright), source.affine[:3, :3]),
         probability=reorient(Volume(on_source, upright), source.affine[:3, :3]),
-        kept=kept[0] if kept else None,
+        kept=kept,
         dropped=tuple(dropped),
         found_box=box_on(refined.found[best], grid, source) if refined.found else None,
         box=box_on(refined.boxes[best], grid, source) if refined.found else None,

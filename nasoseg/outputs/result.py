@@ -38,6 +38,11 @@ _STRUCTURE_FILE = re.compile(rf"{STRUCTURES_FOLDER}/[^/\\:\0]+\.nii\.gz")
 _CALIPER_ANGLES = np.radians(np.arange(0, 180, 2))
 
 
+def is_mask_file(name: str) -> bool:
+    """`name` is a path within a result's folder."""
+    return name == MASK_FILE or name.startswith(f"{STRUCTURES_FOLDER}/")
+
+
 def structure_file(name: str) -> str:
     return f"{STRUCTURES_FOLDER}/{safe_name(name)}.nii.gz"
 

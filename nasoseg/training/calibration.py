@@ -102,5 +102,6 @@ def _lower_limit(values: Sequence[float | None], least_deviation: float) -> floa
     if not (known := [value for value in values if value is not None]):
         return 1.0
     # By medians, or one odd patient among a few would switch the flag off.
-    deviation = _NORMAL_PER_MEDIAN_DEVIATION * median(abs(value - median(known)) for value in known)
-    return round(median(known) - _DEVIATIONS * max(deviation, least_deviation), 3)
+    middle = median(known)
+    deviation = _NORMAL_PER_MEDIAN_DEVIATION * median(abs(value - middle) for value in known)
+    return round(middle - _DEVIATIONS * max(deviation, least_deviation), 3)

@@ -27,10 +27,10 @@ from nasoseg.outputs.result import (
     PREVIEW_FILE,
     RESULT_FILE,
     RTSTRUCT_FILE,
-    STRUCTURES_FOLDER,
     VIEWER_FILE,
     Result,
     StructureFound,
+    is_mask_file,
     measured,
     read_result,
     result_bytes,
@@ -93,11 +93,10 @@ def follow_edits(folder: Path, result: Result) -> Present:
 def _changed_masks(folder: Path, result: Result) -> dict[str, str]:
     """The checksum of each mask's file that is not as the run wrote it; empty for one that cannot be read."""
     checksums = {}
-    for name in result.sha256:
-        if name == MASK_FILE or name.startswith(f"{STRUCTURES_FOLDER}/"):
-            checksums[name] = ""
-            with suppress(OSError):
-                checksums[name] = sha256_of(folder / name)
+    for name in filter(is_mask_file, result.sha256):
+        checksums[name] = ""
+        with suppress(OSError):
+            checksums[name] = sha256_of(folder / name)
     return {name: checksum for name, checksum in checksums.items() if checksum != result.sha256[name]}
 
 
