@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 
 from sample_data.generator.cases import write_dicom_case
+from sample_data.generator.phantom import SHAPE
 from sample_data.generator.varied import make_varied_phantom
 
 # It starts from the demonstration model, so a few small steps give a model that draws.
@@ -36,7 +37,7 @@ def test_from_an_archive_to_contours_to_a_model_of_their_corrections(nasoseg, tm
     monkeypatch.chdir(tmp_path)
     (tmp_path / "brief.toml").write_text(BRIEF_RECIPE)
     for number, place in enumerate(("archive/a", "archive/b", "patients/c", "patients/d")):
-        phantom = make_varied_phantom((4, number), lesion=True)
+        phantom = make_varied_phantom((4, number), shape=SHAPE, lesion=True)
         write_dicom_case(folder := tmp_path / place, phantom, f"{number:03}")
         primary, nodes = (nib.load(folder / name) for name in ("label.nii.gz", "GTVn.nii.gz"))
         nib.save(nib.Nifti1Image((primary.get_fdata() + 2 * nodes.get_fdata()), primary.affine), "drawn.nii.gz")

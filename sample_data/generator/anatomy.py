@@ -8,7 +8,7 @@ from sample_data.generator.tissues import Tissue as T
 
 BODY_LOW_MM = np.array([-200, -125, -270])
 BODY_HIGH_MM = np.array([200, 110, 145])
-_SIDES = (-1, 1)
+SIDES = (-1, 1)
 _SOFT = (T.FAT, T.MUSCLE, T.GLAND)
 
 
@@ -30,7 +30,7 @@ def _outline(canvas: Canvas, rng: Generator) -> None:
     for tissue, depth_mm in ((T.SKIN, 0), (T.FAT, 1.8)):
         for centre, radii, boxy in parts:
             canvas.paint(tissue, centre, np.subtract(radii, depth_mm), boxy=boxy)
-    for side in _SIDES:
+    for side in SIDES:
         canvas.paint(T.SKIN, (side * 69, -27, 12), (3, 14, 24), turn_deg=side * 28, rough=0.15, over=[T.AIR])  # ear
 
 
@@ -51,7 +51,7 @@ def _muscles(canvas: Canvas, rng: Generator) -> None:
         ((33, 53, -18), (2.5, 13, 26), 40),  # muscles of the cheek
         ((80, -40, -215), (80, 55, 40), 0),  # shoulder
     ]
-    for side in _SIDES:
+    for side in SIDES:
         canvas.paint(T.GLAND, (side * 52, -8, -18), (12, 15, 27), rough=0.14, over=[T.FAT])  # parotid
         for (x, y, z), radii, turn_deg in muscles:
             size = np.multiply(radii, rng.uniform(0.95, 1.18))
@@ -63,7 +63,7 @@ def _muscles(canvas: Canvas, rng: Generator) -> None:
 
 
 def _jaws(canvas: Canvas, rng: Generator) -> None:
-    for side in _SIDES:
+    for side in SIDES:
         for tissue, inset_mm in ((T.BONE, 0), (T.MARROW, 1.7)):
             ramus, body, condyle = (np.subtract(radii, inset_mm) for radii in ((4, 17, 30), (6, 29, 13), (9, 5, 9)))
             canvas.paint(tissue, (side * 43, 19, -31), ramus, turn_deg=side * 16, boxy=True)
@@ -83,9 +83,9 @@ def _skull(canvas: Canvas, rng: Generator) -> None:
     for tissue, depth_mm in layers:
         canvas.paint(tissue, (0, -22, 72), np.subtract((67, 84, 56), depth_mm))
         canvas.paint(tissue, (0, -61, 23), np.subtract((57, 41, 43), depth_mm))  # posterior fossa
-        for side in _SIDES:
+        for side in SIDES:
             canvas.paint(tissue, (side * 40, 2, 48), np.subtract((26, 34, 30), depth_mm))  # temporal lobe
-    for side in _SIDES:
+    for side in SIDES:
         canvas.paint(T.BONE, (side * 42, -24, 15), (23, 8, 14), turn_deg=-side * 35, rough=0.1)  # petrous bone
         canvas.paint(T.BONE, (side * 55, -34, 6), (9, 10, 18), rough=0.1)  # mastoid
         canvas.paint(T.AIR, (side * 54, -33, 8), (8, 9, 15), over=[T.BONE], speckle=0.6)
@@ -103,7 +103,7 @@ def _brain(canvas: Canvas, rng: Generator) -> None:
         for tissue, depth_mm in ((T.FLUID, 0), (T.GREY_MATTER, 0.7)):
             radii = np.subtract((radius_mm + 4, radius_mm * 0.68, 20), depth_mm)
             canvas.paint(tissue, (0, -60, 19), radii, rough=0.08, over=[*cortex, T.FLUID], boxy=True)
-    for side in _SIDES:
+    for side in SIDES:
         canvas.paint(T.WHITE_MATTER, (side * 20, -59, 24), (17, 15, 15), rough=0.25, over=[*cortex, T.FLUID])
         canvas.paint(T.WHITE_MATTER, (side * 40, 2, 50), (10, 17, 15), rough=0.25, over=cortex)
         canvas.paint(T.WHITE_MATTER, (side * 27, -22, 80), (22, 56, 28), rough=0.15, over=cortex)
@@ -127,7 +127,7 @@ def _spine(canvas: Canvas, rng: Generator) -> None:
 
 def _sinuses(canvas: Canvas, rng: Generator) -> None:
     size = rng.uniform(0.85, 1.1)
-    for side in _SIDES:
+    for side in SIDES:
         lining_mm = rng.choice([0.8, 1.2, 4], p=[0.45, 0.4, 0.15])
         for tissue, depth_mm in ((T.BONE, 0), (T.MUCOSA, 1.3), (T.AIR, 1.3 + lining_mm)):
             maxillary = np.multiply((14, 20, 20), size) - depth_mm
@@ -135,7 +135,7 @@ def _sinuses(canvas: Canvas, rng: Generator) -> None:
             canvas.paint(tissue, (side * 7, 3, 28), np.multiply((10, 14, 11), size) - depth_mm)  # sphenoid
     canvas.paint(T.MUCOSA, (0, 50, 12), (15, 36, 31), boxy=True)
     bend_mm = rng.normal(0, 0.8)
-    for side in _SIDES:
+    for side in SIDES:
         canvas.paint(T.AIR, (side * 7.5 + bend_mm, 48, 10), (5.8, 43, 26), rough=0.04, boxy=True)
         for z, length_mm in ((-5, 24), (15, 18)):  # turbinates
             canvas.paint(T.MUCOSA, (side * 9.5, 46, z), (rng.uniform(3, 5), length_mm, 8.5), rough=0.1)
@@ -149,7 +149,7 @@ def _pharynx(canvas: Canvas, rng: Generator) -> None:
         over = (*_SOFT, T.MUCOSA)
         canvas.paint(tissue, (0, 5, -2), np.add((width_mm, depth_mm + 2, 16), wall_mm), over=over, boxy=True)
         canvas.paint(tissue, (0, -1, -90), np.add((width_mm - 2, depth_mm - 3, 95), wall_mm), over=over, boxy=True)
-        for side in _SIDES:  # pharyngeal recess, where the carcinoma starts
+        for side in SIDES:  # pharyngeal recess, where the carcinoma starts
             recess = np.add((8, 1.6, 9), min(wall_mm, 3))
             canvas.paint(tissue, (side * 12, -5, 1), recess, turn_deg=-side * 32, over=over)
 

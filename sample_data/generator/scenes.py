@@ -15,15 +15,15 @@ from scipy import ndimage
 from nasoseg.case import SEQUENCES
 from nasoseg.grid import Array, Shape
 from nasoseg.networks.window import MOST_SLICES
-from sample_data.generator.anatomy import paint_anatomy
 from sample_data.generator.canvas import Canvas
+from sample_data.generator.detail import paint_detailed_anatomy
 from sample_data.generator.tissues import Tissue as T
 from sample_data.generator.tissues import signal
 
 Lobe = tuple[Array, Array, float]  # an ellipsoid's centre, radii and turn
 
 _SIDE_PX = 64
-_HEADS = 12
+_HEADS = 16
 _SOFT = (T.MUSCLE, T.MUSCLE, T.MUSCLE, T.FAT, T.FAT, T.GLAND, T.MARROW, T.MUCOSA, T.GREY_MATTER, T.NODE)
 # Where a carcinoma or its nodes may lie (superior, anterior, to one side), how far from there, and how often.
 _SITES = (
@@ -48,8 +48,11 @@ class Scene:
 class Block:
     """Points (superior, anterior, right) in mm, several deep in each slice, and the tissue at each."""
 
-    def __init__(self, rng: Generator, middle_mm: Array, shape: Shape, spacing_mm: Array, lesion_mm: Array) -> None:
-        """`lesion_mm` has the two corners of the lesion's box."""
+    def __init__(
+        self, rng: Generator, middle_mm: Array, shape: Shape, spacing_mm: Array, lesion_mm: Array, clutter: float = 1
+    ) -> None:
+        """`lesion_mm` has the two corners of the lesion's box. `clutter` scales what no true head would show."""
+        self.clutter = clutter
         self.rng, self.spacing_mm, self.size_mm = rng, spacing_mm, lesion_mm[1] - lesion_mm[0]
         self.slices, self.depths = shape[0], int(np.ceil(spacing_mm[0] / 2.4))
         self.shape = (self.slices * self.depths, *shape[1:])
@@ -135,7 +138,7 @@ def make_scene(rng: Generator) -> Scene:
 
 def _as_drawn(block: Block, label: Array) -> Array:
     """A hand rounds an outline off, bridges its dents and errs outwards, but keeps out of the air."""
-    smooth = _blurred(label, block.uniform(0.8, 1.2 + 0.15 * block.radius_mm) / block.spacing_mm[1:])
+    smooth = in_plane_blur(label, block.uniform(0.8, 1.2 + 0.15 * block.radius_mm) / block.spacing_mm[1:])
     rounded = (0.4 + 4 * (smooth - block.uniform(0.27, 0.42))).clip(0, 1)
     rounded *= 1 - block.by_slice(np.isin(block.kinds, T.AIR).take(block.regions))
     return np.maximum(rounded, label) if block.chance(0.6) else rounded
@@ -222,7 +225,7 @@ def _head(number: int) -> tuple[Canvas, Array]:
     """A phantom's tissues, and the depth within its airways."""
     rng = np.random.default_rng(number)
     canvas = Canvas(np.array([-95, -125, -100]), np.array([95, 110, 70]), 1, rng.integers(0, 1000, 3))
-    paint_anatomy(canvas, rng)
+    paint_detailed_anatomy(canvas, rng)
     is_air = canvas.labels == T.AIR
     coarse = is_air[::2, ::2, ::2]
     depth = 2 * (ndimage.distance_transform_edt(coarse) - ndimage.distance_transform_edt(~coarse))
@@ -237,12 +240,16 @@ def paint_head(block: Block, lesion: Array, pose: Array | None = None) -> Array:
 
     `pose` (3×3) turns and scales the head about the nasopharynx.
     """
-    canvas, airways = _head(int(block.rng.integers(_HEADS)))
-    push = block.uniform(0, 0.5) * np.exp(-((lesion.clip(None, 0) / block.radius_mm) ** 2))
-    ruffle = block.noise(3) * block.uniform(0.2, 0.7)
+    (canvas, airways), axes = _head(int(block.rng.integers(_HEADS))), (block.z, block.y, block.x)
+    away_mm2 = sum((along - middle) ** 2 for along, middle in zip(axes, block.centre_mm.tolist(), strict=True))
+    push = block.uniform(0, 0.5) * np.exp(-away_mm2 / (1.7 * min(block.radius_mm, 18)) ** 2) * bool(lesion.max() > 0)
+    ruffle = block.noise(3) * block.uniform(0.2, 0.7) * block.clutter
     points = [
-        along - push * (along - middle) + block.noise(block.uniform(8, 20)) * block.uniform(1, 3) + ruffle
-        for along, middle in zip((block.z, block.y, block.x), block.centre_mm.tolist(), strict=True)
+        along
+        - push * (along - middle)
+        + block.noise(block.uniform(8, 20) / block.clutter**0.5) * block.uniform(1, 3)
+        + ruffle
+        for along, middle in zip(axes, block.centre_mm.tolist(), strict=True)
     ]
     if pose is not None:
         points = list(np.tensordot(pose.astype(np.float32), points, 1))
@@ -250,12 +257,15 @@ def paint_head(block: Block, lesion: Array, pose: Array | None = None) -> Array:
     block.regions = canvas.labels.take(index)
     airway = airways.take(index).astype(np.float32)
     if block.chance(0.5):  # a swollen wall narrows it
-        block.paint(block.regions == T.AIR, block.any_of((T.MUCOSA, T.MUSCLE, T.GLAND, T.NODE)))
-        airway -= block.uniform(0, 4)
+        is_pharynx = (abs(points[2]) < 22) & (abs(points[1] - 2) < 18)
+        airway -= block.uniform(0, 4) * is_pharynx
+        block.paint(
+            (block.regions == T.AIR) & is_pharynx & (airway < 0), block.any_of((T.MUCOSA, T.MUSCLE, T.GLAND, T.NODE))
+        )
     may_change = airway < -1
     if pose is not None:  # a whole head must stay recognisable
         may_change &= np.isin(list(T), (T.FAT, T.MUSCLE, T.GLAND)).take(canvas.labels.take(index))
-    for _ in range(block.rng.integers(0, 4 if pose is None else 3)):  # real heads have more parts than the phantoms
+    for _ in range(block.rng.binomial(3, block.clutter / 2)):  # real heads have more parts than the phantoms
         patch = block.noise(block.uniform(4, 10), 2.5) > block.uniform(0.7, 1.4) + 0.6 * (pose is not None)
         block.paint(patch & may_change, block.any_of(_SOFT))
     return airway
@@ -308,8 +318,8 @@ def among_neighbours(block: Block, lesion: Array, airway: Array) -> Array:
     if block.chance(0.6):
         shares = rng.random(len(block.kinds)) * np.isin(block.kinds, (T.MUSCLE, T.BONE, T.VESSEL, T.FLUID, T.MARROW))
         resistance = (shares * radius * block.uniform(0.1, 0.7)).astype(np.float32).take(block.regions)
-        lesion = lesion - _blurred(resistance, np.full(2, block.uniform(0.8, 2.2)))
-    for _ in range(rng.integers(0, 4)):  # a muscle, a gland or a node that dents it
+        lesion = lesion - in_plane_blur(resistance, np.full(2, block.uniform(0.8, 2.2)))
+    for _ in range(rng.binomial(3, block.clutter / 2)):  # a muscle, a gland or a node that dents it
         kind = block.any_of((T.MUSCLE, T.MUSCLE, T.MUSCLE, T.FAT, T.GLAND, T.MARROW, T.NODE, T.NODE))
         at, angle = block.beside_lesion(block.uniform(0.85, 1.35))
         radii = radius * np.array([block.uniform(1, 4), block.uniform(0.25, 0.6), block.uniform(0.35, 1.3)])
@@ -318,19 +328,20 @@ def among_neighbours(block: Block, lesion: Array, airway: Array) -> Array:
         block.paint(neighbour > -gap_mm, block.any_of((T.FAT, T.FAT, T.MUSCLE)))
         block.paint(neighbour > 0, kind)
         lesion = np.minimum(lesion, -neighbour - gap_mm)
-    if block.chance(0.45):  # part of a capsule
+    if block.chance(0.45 * block.clutter):  # part of a capsule
         capsule = (lesion > -block.uniform(0.6, 2.5)) & (lesion < 0) & (block.noise(radius) > block.uniform(-1, 0.7))
         block.paint(capsule, block.any_of((T.FAT, T.MUSCLE, T.MUSCLE, T.MUCOSA, T.BONE)))
-    for _ in range(rng.integers(0, 3)):
+    for _ in range(rng.binomial(2, block.clutter / 2)):
         size = block.uniform(1, 3.5)
         vessel = block.ellipsoid(block.beside_lesion(block.uniform(0.9, 1.6))[0], (99, size, size))
         block.paint(vessel > 0, T.VESSEL)
         lesion = np.minimum(lesion, -vessel - 0.5)
     # It bulges into the airway, but seldom closes it.
-    airway = np.minimum(airway, np.maximum(-lesion, airway - block.uniform(0, 3) ** 2))
+    airway = np.minimum(airway, np.maximum(-lesion, airway - (block.uniform(0, 3) + 1.3 * (1 - block.clutter)) ** 2))
     lining_mm = block.uniform(0.4, 1.3) * block.chance(0.4)
-    block.paint(airway > -lining_mm, T.MUCOSA)
-    block.paint(airway > 0, T.FLUID if block.chance(0.07) and block.shape[1] == _SIDE_PX else T.AIR)
+    is_near = lesion > -10
+    block.paint((airway > -lining_mm) & is_near, T.MUCOSA)
+    block.paint((airway > 0) & is_near, T.FLUID if block.chance(0.07) and block.clutter == 1 else T.AIR)
     return np.minimum(lesion, -airway - lining_mm)
 
 
@@ -352,15 +363,17 @@ def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typ
         part = (block.noise(radius * block.uniform(0.3, 1), by_slice=True) - block.uniform(0, 1)) * block.uniform(1, 5)
         parts.append((part.clip(0, 1), False))
     textures = [block.noise(grain * block.uniform(0.7, 1.4), 1, by_slice=True) for grain in (1.2, 3, 8)]
-    textures.append(_fibres(block))
+    textures.append(_fibres(block) * block.clutter**2)
     septa = np.exp(-((block.noise(block.uniform(4, 12), by_slice=True) * 9) ** 2)) * (textures[2] > 0)
     veins = np.exp(-((block.noise(9, by_slice=True) * 11) ** 2)) * (textures[1] + textures[2] - 1.2).clip(0, 1)
     is_air = block.by_slice(np.isin(kinds, T.AIR).take(block.regions))
-    roughness = rng.uniform(0, 1, len(kinds)) ** 1.5 * (0.08 if is_brain else block.uniform(0.05, 0.2))
+    roughness = rng.uniform(0, 1, len(kinds)) ** 1.5 * (
+        0.08 if is_brain else block.uniform(0.05, 0.2) * block.clutter**0.6
+    )
     rough = block.by_slice(roughness.astype(np.float32).take(block.regions)) * (1 - is_air)
 
     looseness = block.uniform(0.05, 0.3) if block.chance(0.78) else None
-    looseness = 0.06 if is_typical else looseness
+    looseness = 0.08 if is_typical else looseness
     does_enhance, images = block.chance(0.85), []
     # Contrast only brightens, so in a true head a region's own shade is the same with and without it.
     t1_shades = rng.normal(0, 0.13, len(kinds)) if is_typical else None
@@ -382,7 +395,9 @@ def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typ
         values = typical[kinds] * np.exp(shades if t1_shades is None or name == "T2" else t1_shades) * (kinds != T.AIR)
         image = block.by_slice(values.astype(np.float32).take(block.regions))
         image += rough * _mixed(rng, textures, (0.6, 0.6, 0.3, 0.9)) * (0.5 + image)
-        inside = own * (1 + block.uniform(0.1, 1) ** 2 * 0.17 * _mixed(rng, textures, (0.6, 0.6, 0.7, 0.2)))
+        inside = own * (
+            1 + block.uniform(0.1, 1) ** 2 * 0.17 * block.clutter**0.3 * _mixed(rng, textures, (0.6, 0.6, 0.7, 0.2))
+        )
         for part, is_necrosis in parts:
             inside += part * ((necrosis if is_necrosis else own * block.uniform(0.65, 1.35)) - inside)
         inside *= 1 + block.uniform(-0.5, 0.4) * block.chance(0.35) * septa
@@ -390,9 +405,9 @@ def acquire_block(block: Block, lesion: Array, *, is_brain: bool = False, is_typ
             image += veins * block.uniform(0, 0.7) * (1 - is_air)
         image += cover * (inside - image)
         image *= np.exp(block.uniform(0, 0.12) * block.noise(45, by_slice=True))
-        noise = rng.standard_normal(image.shape, np.float32) * block.uniform(0.005, 0.04)
+        noise = rng.standard_normal(image.shape, np.float32) * block.uniform(0.005, 0.04) * block.clutter**0.5
         blur_px = block.uniform(0.25, 0.7) / block.spacing_mm[1:]
-        images.append(abs(_blurred(image.clip(0) + noise, np.hypot(blur_px, 0.4))))
+        images.append(abs(in_plane_blur(image.clip(0) + noise, np.hypot(blur_px, 0.4))))
     return np.stack(images, 1)
 
 
@@ -408,7 +423,7 @@ def _mixed(rng: Generator, textures: list[Array], sizes: tuple[float, ...]) -> A
     return np.sum([texture * float(rng.normal(0, size)) for texture, size in zip(textures, sizes, strict=True)], 0)
 
 
-def _blurred(planes: Array, sigma_px: Array) -> Array:
+def in_plane_blur(planes: Array, sigma_px: Array) -> Array:
     apart = (np.subtract.outer(np.arange(size), np.arange(size)) for size in planes.shape[-2:])
     rows, columns = (
         np.exp(-np.minimum((steps / sigma) ** 2 / 2, 30)).astype(np.float32)
