@@ -60,6 +60,7 @@ class Augmentation(Section):
     warp_px: float = Field(ge=0, le=20)
     flips: tuple[Literal["left-right", "front-back", "head-foot"], ...]
     between_slices: Share = 0
+    lone_slice: Share = 0
     intensity: Share
     bias_field: Share
     noise: Share
@@ -116,6 +117,8 @@ class DCNetRecipe(NetworkRefinerRecipe):
     growth: Count
     dense_layer: Literal["depthwise", "full"]
     dropout: float = Field(ge=0, lt=1)
+    width: int = Field(default=16, ge=4, le=256, multiple_of=4)
+    coarseness: Literal[1, 2] = 1
     pyramid_pooling: bool = True
     skips: bool = True
     dense_links: bool = True

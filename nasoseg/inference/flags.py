@@ -9,9 +9,10 @@ from nasoseg.geometry.boxes import bounding_box
 from nasoseg.geometry.coverage import Coverage
 from nasoseg.grid import Volume
 from nasoseg.inference.align import Aligned
-from nasoseg.inference.model import Calibration, Manifest, unusual_sequences
+from nasoseg.inference.model import Manifest, unusual_sequences
 from nasoseg.inference.outline import Outline
 from nasoseg.inference.segmentation import Flag
+from nasoseg.stages.chain import Calibration
 
 _LARGE_SHIFT_MM, _LARGE_ROTATION_DEG = 3.0, 3.0
 _SUBSTANTIAL_ML, _SUBSTANTIAL_SHARE = 1.0, 0.25

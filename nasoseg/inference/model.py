@@ -18,7 +18,7 @@ from nasoseg.errors import Place, UserError
 from nasoseg.grid import Array
 from nasoseg.plugins import VARIABLE
 from nasoseg.recipe import OwnRefinerRecipe, Recipe, first_problem
-from nasoseg.stages.chain import LOCALISER, Chain, build_chain, weights_file
+from nasoseg.stages.chain import LOCALISER, Calibration, Chain, build_chain, weights_file
 from nasoseg.text import counted
 
 if TYPE_CHECKING:
@@ -73,18 +73,6 @@ class Validation(BaseModel, frozen=True):
     patients: int
     dice_by_case: tuple[float, ...]
     aggregated_dice: dict[str, float] = {}  # of each further structure
-
-
-class Calibration(BaseModel, frozen=True):
-    """One refiner's threshold for each structure, and the limits under which its results are flagged.
-
-    The defaults are what models were released with that hold no calibration.
-    """
-
-    thresholds: dict[str, float] = {}
-    least_merit: float = 0
-    low_confidence: float = 0.85
-    low_agreement: float = 0.6
 
 
 class StageRecord(BaseModel, frozen=True):
@@ -155,12 +143,7 @@ class Model:
         """Its stages, loaded."""
         chain = build_chain(self.manifest.recipe, device, self.manifest.structures)
         chain.load(self.folder)
-        calibrated = self.manifest.calibration.items()
-        return replace(
-            chain,
-            thresholds={name: one.thresholds for name, one in calibrated},
-            least_merits={name: one.least_merit for name, one in calibrated},
-        )
+        return replace(chain, calibration=self.manifest.calibration)
 
     def refiner(self, wanted: str | None) -> str:
         """The name of the refiner to use: the one wanted, or else the model's first."""

@@ -230,7 +230,7 @@ def cleaned(refined: Refined, chain: Chain, refiner: str, source: Grid) -> Outli
 
 def _is_credible(component: Component, refined: Refined, chain: Chain, refiner: str) -> bool:
     """In a box that the user gave, anything is."""
-    least = 0 if refined.located is None else chain.least_merits.get(refiner, 0)
+    least = 0 if refined.located is None else chain.limits(refiner).least_merit
     return merit_of(component, chain.recipe.postprocessing.keep) >= least
 
 

@@ -13,7 +13,6 @@ DenseLayerKind = Literal["depthwise", "full"]
 
 _DILATIONS = (1, 2, 4, 8)
 
-_NARROW = 16  # channels of the stem, the skips and the decoder
 _POOLED_BLOCKS = 2
 _PYRAMID_BINS = (1, 2, 3, 6)
 
@@ -119,21 +118,23 @@ class Encoder(nn.Module):
         kind: DenseLayerKind,
         dropout: float,
         *,
+        width: int,
+        coarseness: int,
         dense_links: bool,
         skips: bool,
     ) -> None:
         super().__init__()
-        self.stem = ConvUnit(channels, _NARROW, 3)
+        self.stem = ConvUnit(channels, width, 2 + coarseness, stride=coarseness)
         self.blocks, self.transitions, self.skips = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        channels = _NARROW
+        channels = width
         for level, count in enumerate(layers):
             block = (DenseBlock if dense_links else PlainBlock)(channels, count, growth, kind, dropout)
             self.blocks.append(block)
             self.skips.append(
-                nn.Conv2d(block.outputs, _NARROW, 1) if skips or level == len(layers) - 1 else nn.Identity()
+                nn.Conv2d(block.outputs, width, 1) if skips or level == len(layers) - 1 else nn.Identity()
             )
             channels = block.outputs // 2
-            # The last block's plain convolution to 16 channels is both its transition and its skip.
+            # The last block's plain convolution is both its transition and its skip.
             if level < len(layers) - 1:
                 self.transitions.append(_compression(block.outputs, channels, kind))
 
@@ -169,32 +170,39 @@ class PyramidPooling(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, levels: int, *, pyramid_pooling: bool, skips: bool) -> None:
+    def __init__(self, levels: int, *, width: int, coarseness: int, pyramid_pooling: bool, skips: bool) -> None:
         super().__init__()
-        self.pyramid, self.joins_skips = PyramidPooling(_NARROW) if pyramid_pooling else nn.Identity(), skips
+        self.pyramid, self.joins_skips = PyramidPooling(width) if pyramid_pooling else nn.Identity(), skips
         doubled = [pyramid_pooling] + [skips] * (levels - 1)
-        self.joins = nn.ModuleList(ConvUnit((1 + twice) * _NARROW, _NARROW, 3) for twice in doubled)
-        self.sides = nn.ModuleList(logit_layer(_NARROW) for _ in range(levels))
+        self.joins = nn.ModuleList(ConvUnit((1 + twice) * width, width, 3) for twice in doubled)
+        self.sides = nn.ModuleList(logit_layer(width) for _ in range(levels))
         self.fusion = nn.Parameter(torch.full((levels, 1, 1), 1 / levels))
+        self.coarseness, self.detail = coarseness, None
+        if coarseness > 1:  # what each pixel of a block adds to the smooth outputs
+            self.detail = nn.Conv2d(width, coarseness**2, 1, bias=False)
+            nn.init.zeros_(self.detail.weight)
 
     def forward(self, skips: list[Tensor]) -> Tensor:
         outputs: list[Tensor] = []
-        below = None
+        below, size = None, [side * self.coarseness for side in skips[0].shape[2:]]
         for skip, join, side in zip(reversed(skips), self.joins, self.sides, strict=True):
             if below is None:
                 below = join(self.pyramid(skip))
             else:
                 below = _resized(below, skip.shape[2:])
                 below = join(torch.cat([skip, below], 1) if self.joins_skips else below)
-            outputs.insert(0, _resized(side(below).float().contiguous(), skips[0].shape[2:]))
+            outputs.insert(0, _resized(side(below).float().contiguous(), size))
         sides = torch.cat(outputs, 1)
+        if self.detail:
+            sides = sides + functional.pixel_shuffle(self.detail(below).float().contiguous(), self.coarseness)
         return torch.cat([(sides * self.fusion).sum(1, keepdim=True), sides], 1)
 
 
 class DCNet(Network):
-    """Gives the fused output S0, then one side output a block, finest first. The defaults are the paper's."""
+    """Gives the fused output S0, then one side output a block, finest first. The defaults are the paper's.
 
-    stride = 2**_POOLED_BLOCKS
+    `width` counts the channels of the stem, the skips and the decoder. With `coarseness` 2 the stem halves the slice.
+    """
 
     def __init__(
         self,
@@ -204,15 +212,29 @@ class DCNet(Network):
         growth: int = 12,
         dense_layer: DenseLayerKind = "depthwise",
         dropout: float = 0.2,
+        width: int = 16,
+        coarseness: int = 1,
         pyramid_pooling: bool = True,
         skips: bool = True,
         dense_links: bool = True,
         side_losses: bool = True,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(channels, layers, growth, dense_layer, dropout, dense_links=dense_links, skips=skips)
-        self.decoder = Decoder(len(layers), pyramid_pooling=pyramid_pooling, skips=skips)
-        self.side_losses = side_losses
+        self.encoder = Encoder(
+            channels,
+            layers,
+            growth,
+            dense_layer,
+            dropout,
+            width=width,
+            coarseness=coarseness,
+            dense_links=dense_links,
+            skips=skips,
+        )
+        self.decoder = Decoder(
+            len(layers), width=width, coarseness=coarseness, pyramid_pooling=pyramid_pooling, skips=skips
+        )
+        self.side_losses, self.stride = side_losses, coarseness * 2**_POOLED_BLOCKS
 
     def forward(self, slices: Tensor) -> Tensor:
         outputs = self.decoder(self.encoder(slices))

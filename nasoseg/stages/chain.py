@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import BaseModel
 from safetensors import SafetensorError
 
 from nasoseg.case import PRIMARY
@@ -22,24 +23,36 @@ LOCALISER = "localiser"
 Stage = Localiser | NetworkRefiner | Refiner
 
 
+class Calibration(BaseModel, frozen=True):
+    """One refiner's threshold for each structure, and the limits under which its results are flagged.
+
+    A region under `least_merit` is not taken for a lesion.
+    The defaults are what models were released with that hold no calibration.
+    """
+
+    thresholds: dict[str, float] = {}
+    least_merit: float = 0
+    low_confidence: float = 0.85
+    low_agreement: float = 0.6
+
+
 @dataclass(frozen=True)
 class Chain:
-    """The localiser tells `structures` apart, and a refiner outlines any. `thresholds` go by refiner and structure.
-
-    A region whose merit is under its refiner's `least_merits` is not taken for a lesion.
-    """
+    """The localiser tells `structures` apart, and a refiner outlines any."""
 
     recipe: Recipe
     localiser: Localiser | None
     refiners: dict[str, NetworkRefiner | Refiner]
     structures: tuple[str, ...] = (PRIMARY,)
-    thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    least_merits: Mapping[str, float] = field(default_factory=dict)
+    calibration: Mapping[str, Calibration] = field(default_factory=dict)
+
+    def limits(self, refiner: str) -> Calibration:
+        return self.calibration.get(refiner, Calibration())
 
     def cleaning(self, refiner: str, place: int = 0) -> Postprocessing:
         """For the structure at this place."""
         own = self.recipe.postprocessing
-        threshold = self.thresholds.get(refiner, {}).get(self.structures[place], own.threshold)
+        threshold = self.limits(refiner).thresholds.get(self.structures[place], own.threshold)
         return own.model_copy(update={"threshold": threshold})
 
     @property

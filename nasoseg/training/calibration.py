@@ -8,9 +8,9 @@ from statistics import fmean, median
 import numpy as np
 
 from nasoseg.grid import Array
-from nasoseg.inference.model import Calibration, Validation
+from nasoseg.inference.model import Validation
 from nasoseg.inference.outline import Outline, Stopwatch, cleaned, merit_of, run_stages
-from nasoseg.stages.chain import Chain
+from nasoseg.stages.chain import Calibration, Chain
 from nasoseg.stages.refiner import PreparedCase
 
 _THRESHOLDS = np.arange(0.2, 0.71, 0.05).round(2).tolist()
@@ -50,7 +50,9 @@ def calibrate(
         refined = run_stages(case.image, chain, refiner, Stopwatch())
         truths = {name: label >= 0.5 for name, label in {chain.structures[0]: case.label, **case.others}.items()}
         for threshold in tried:
-            trial = replace(chain, thresholds={refiner: dict.fromkeys(chain.structures, threshold)})
+            trial = replace(
+                chain, calibration={refiner: Calibration(thresholds=dict.fromkeys(chain.structures, threshold))}
+            )
             scores[threshold].append(_scored(cleaned(refined, trial, refiner, refined.grid), truths, chain))
 
     def worth(name: str, threshold: float) -> float:

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from nasoseg.errors import Progress
 from nasoseg.geometry.boxes import whole_box
+from nasoseg.grid import Array
 from nasoseg.inference.model import DEMO, Model, bundled_models, load_model
 from nasoseg.recipe import Recipe
 from nasoseg.stages.chain import LOCALISER, Chain, Stage, build_chain, fitting_recipe, weights_file
@@ -19,6 +21,7 @@ from nasoseg.training.cache import CacheEntry, LazyCase
 
 _FEWEST_PATIENTS_TO_HOLD_OUT = 4
 _MOST_HELD_OUT = 30
+_FEWEST_BOXED, _BOXING_SHARE = 32, 0.05
 _MOST_BYTES = 4e9  # of the cases that a network draws its patches from
 
 
@@ -68,11 +71,37 @@ def fit_chain(
 
     if chain.localiser:
         train(LOCALISER, *([BoxedCase(case, ()) for case in cases] for cases in (training, validation)))
-    boxed, held_out = ([boxed_case(chain.localiser, case) for case in cases] for cases in (training, validation))
+    boxed, unboxed = _boxed_in_time(chain.localiser, training, seconds, seed)
+    held_out = [boxed_case(chain.localiser, case) for case in validation]
     # The quickest goes first, so that the time it leaves over is not lost.
     for name in sorted(chain.refiners, key=shares.__getitem__):
-        train(name, boxed, held_out)
+        train(name, boxed + unboxed * isinstance(chain.refiners[name], NetworkStage), held_out)
     return {name: history[name] for name in chain.stages}
+
+
+def _boxed_in_time(
+    localiser: Localiser | None, cases: Sequence[PreparedCase], seconds: float | None, seed: int
+) -> tuple[list[BoxedCase], list[BoxedCase]]:
+    """The cases that the localiser has time to look at, and the others, from which a network learns without boxes."""
+    if seconds is None or not localiser or len(cases) <= _FEWEST_BOXED:
+        return [boxed_case(localiser, case) for case in cases], []
+    waiting = [cases[index] for index in np.random.default_rng(seed).permutation(len(cases)).tolist()]
+    deadline, has_tumour = time.monotonic() + _BOXING_SHARE * seconds, False
+    boxed: list[BoxedCase] = []
+    while waiting and not (has_tumour and len(boxed) >= _FEWEST_BOXED and time.monotonic() > deadline):
+        boxed.append(boxed_case(localiser, case := waiting.pop()))
+        has_tumour = has_tumour or bool((case.label >= 0.5).any())
+    return boxed, [BoxedCase(LazyCase(partial(_as_one_lesion, localiser, case)), ()) for case in waiting]
+
+
+def _as_one_lesion(localiser: Localiser, case: PreparedCase) -> PreparedCase:
+    if not case.others.keys() >= set(further := localiser.structures[1:]):
+        return boxed_case(localiser, case).case
+    return PreparedCase(case.image, _union(case.label, [case.others[name] for name in further]))
+
+
+def _union(label: Array, others: Sequence[Array]) -> Array:
+    return np.minimum(sum(others, label), 1)
 
 
 def pretrain(recipe: Recipe, stages: Mapping[str, Stage], structures: Sequence[str]) -> None:
@@ -109,11 +138,14 @@ def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[
     from nasoseg.training.loop import fit_network
     from nasoseg.training.sampling import make_subject
 
+    started = time.monotonic()
     torch.manual_seed(run.seed)
     subjects, held_out = (
         [make_subject(stage.example(one), stage.device, _MOST_BYTES / len(training)) for one in cases]
         for cases in (training, validation)
     )
+    if run.seconds is not None:  # loading a large cohort takes minutes
+        run = replace(run, seconds=max(run.seconds - (time.monotonic() - started), run.seconds / 2))
     return fit_network(stage.to_train(), stage.recipe, subjects, held_out, run)
 
 
@@ -132,7 +164,7 @@ def boxed_case(localiser: Localiser | None, case: PreparedCase) -> BoxedCase:
         case.others.get(name, guess >= 0.5)
         for name, guess in zip(localiser.structures, found.by_structure, strict=True)
     ]
-    places = np.flatnonzero(lesions := np.minimum(sum(others[1:], case.label), 1))
+    places = np.flatnonzero(lesions := _union(case.label, others[1:]))
     shares = lesions.take(places)
 
     def with_all_lesions() -> PreparedCase:

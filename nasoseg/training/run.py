@@ -52,6 +52,7 @@ from nasoseg.training.plan import (
 # Kept back from a time budget for starting, scoring the held-out patients and saving.
 _CLOSING_S, _CLOSING_S_PER_CASE = 8.0, 3.0
 _SPOT_CHECKS = 2
+_CASES_FOR_APPEARANCE = 200
 
 
 def train(
@@ -134,7 +135,7 @@ def _train(
     trained_on = [entry for entry, _ in cases if entry.patient not in held_out]
     training = [case for entry, case in cases if entry.patient not in held_out]
     validation = [case for entry, case in cases if entry.patient in held_out]
-    appearance = learn_appearance(case.image for case in training)
+    appearance = learn_appearance(case.image for case in training[:: len(training) // _CASES_FOR_APPEARANCE + 1])
     seconds = _training_seconds(plan, time.monotonic() - started, len(validation) or _SPOT_CHECKS)
     history: dict[str, list[Epoch]] = fit_chain(
         chain, training, validation, seed=plan.seed, seconds=seconds, checkpoints=checkpoints, progress=progress

@@ -86,6 +86,8 @@ def draw_batch(
         subject = subjects[int(rng.integers(len(subjects)))]
         centre = _choose_centre(subject, side_px, training.tumour_share, rng)
         order = -1 if "head-foot" in augmentation.flips and rng.random() < 0.5 else 1
+        if augmentation.lone_slice and rng.random() < augmentation.lone_slice:
+            order = 0
         patch = _cut(subject, centre, offsets, recipe.context_slices, order)
         if rng.random() < augmentation.between_slices:
             centre[0] = int(np.clip(centre[0] + rng.choice((-1, 1)), 0, len(subject.image) - 1))
@@ -114,8 +116,12 @@ def _choose_centre(subject: Subject, side_px: int, tumour_share: float, rng: Gen
 
 
 def _cut(subject: Subject, centre: list[int], offsets: Tensor, context_slices: int, order: int) -> Tensor:
-    """The slab's planes in `order` and then the labels, sampled at `offsets` from `centre`: (1, plane, row, column)."""
-    slab = context_indices(centre[0], context_slices, subject.slice_mm, len(subject.image))[::order].tolist()
+    """The slab's planes and then the labels, sampled at `offsets` from `centre`: (1, plane, row, column).
+
+    An `order` of -1 turns the slab over, and 0 puts its middle slice in the place of the neighbours.
+    """
+    slab = context_indices(centre[0], context_slices, subject.slice_mm, len(subject.image)).tolist()
+    slab = slab[::order] if order else centre[:1] * len(slab)
     _, row, column = centre
     reach = len(offsets)
     top, left = max(row - reach, 0), max(column - reach, 0)

@@ -16,6 +16,7 @@ BUILDERS = {
     "fcn": lambda: FCN(3, 4),
     "depthwise": lambda: DCNet(3, layers=(5, 2, 2, 2, 2), dropout=0),
     "full": lambda: DCNet(3, layers=(5, 2, 2, 2, 2), dense_layer="full", dropout=0),
+    "coarse": lambda: DCNet(3, layers=(1, 1, 1), dense_layer="full", dropout=0, width=8, coarseness=2),
 }
 
 
@@ -45,6 +46,14 @@ def test_dcnet_gives_six_outputs_and_every_weight_reaches_the_fused_one():
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 
+def test_a_coarse_dcnet_can_tell_the_pixels_of_a_block_apart():
+    network, slices = BUILDERS["coarse"](), torch.rand(2, 3, 24, 40)
+    smooth = network(slices)
+    network.decoder.detail.weight.data[1] = 1
+    changed = (network(slices) - smooth).abs().amax((0, 1)) > 1e-4
+    assert changed.shape == (24, 40) and changed[::2, 1::2].all() and changed.sum() == 12 * 20
+
+
 def test_pyramid_pooling_carries_one_corner_to_the_other():
     pyramid, maps = PyramidPooling(16), torch.rand(1, 16, 13, 20, requires_grad=True)
     for branch in pyramid.branches:
@@ -56,6 +65,8 @@ def test_pyramid_pooling_carries_one_corner_to_the_other():
 def as_if_trained(kind):
     torch.manual_seed(0)
     network = BUILDERS[kind]()
+    if detail := getattr(network.decoder, "detail", None):
+        nn.init.normal_(detail.weight, std=0.1)
     for norm in (module for module in network.modules() if isinstance(module, nn.BatchNorm2d)):
         for values in (norm.weight, norm.running_var):
             nn.init.uniform_(values, 0.5, 2)
@@ -67,10 +78,8 @@ def as_if_trained(kind):
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_onnx_runtime_computes_what_torch_does_at_any_size(kind):
     network, rng = as_if_trained(kind), np.random.default_rng(0)
-    runtimes = (
-        TorchRuntime(network),
-        OnnxRuntime(as_onnx(network, load_recipe("default").refiners.dcnet), network.stride),
-    )
+    graph = as_onnx(network, load_recipe("dcnet-paper").refiners.dcnet)
+    runtimes = (TorchRuntime(network), OnnxRuntime(graph, network.stride))
     for slices, rows, columns in [(1, 8, 8), (3, 24, 48), (2, 37, 90), (9, 101, 60)]:
         image, slabs = rng.random((slices, 3, rows, columns), np.float32), np.arange(slices)[:, None]
         expected, found = (predict_slices(runtime, image, [1, 0, 1], slabs, mirror=True) for runtime in runtimes)

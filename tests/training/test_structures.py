@@ -16,7 +16,7 @@ from nasoseg.stages.chain import Chain, build_chain
 from nasoseg.stages.localiser import Localisation, Localiser
 from nasoseg.stages.refiner import PreparedCase
 from nasoseg.training.calibration import calibrate
-from nasoseg.training.fit import boxed_case, fit_chain, pretrain
+from nasoseg.training.fit import _boxed_in_time, boxed_case, fit_chain, pretrain
 from nasoseg.training.loop import _loss
 from tests.support.training import quick_recipe, working_grid
 
@@ -89,6 +89,16 @@ def test_nodes_that_were_never_drawn_teach_nothing_and_empty_ones_do():
         assert (taught[case.others["GTVn"] > 0] == is_lesion).all()
 
 
+@pytest.mark.parametrize(("seconds", "looked_at"), [(1e-6, 32), (None, 40)])
+def test_short_of_time_the_localiser_sees_some_cases_and_a_network_still_learns_all(seconds, looked_at):
+    case = head(0)
+    cases = [case, replace(case, others={})] * 20
+    boxed, unboxed = _boxed_in_time(Knowing(case).localiser(BOTH), cases, seconds, 0)
+    assert (len(boxed), len(unboxed)) == (looked_at, 40 - looked_at) and all(one.boxes for one in boxed)
+    for one in boxed + unboxed:
+        assert np.array_equal(one.case.label, case.label + case.others["GTVn"])
+
+
 def test_thresholds_and_limits_follow_the_held_out_patients():
     case = head(0)
     sure, doubtful = (calibrate(Knowing(case, p).chain(), "known", [case], are_held_out=True)[0] for p in (0.9, 0.38))
@@ -103,7 +113,7 @@ def test_a_faint_finding_is_dropped_only_where_tumours_are_often_absent(healthy_
     sure, faint = (
         outline(
             case.image,
-            replace(Knowing(case, p).chain(), least_merits={"known": limits.least_merit}),
+            replace(Knowing(case, p).chain(), calibration={"known": limits}),
             "known",
             GRID,
             Stopwatch(),
