@@ -25,10 +25,8 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.every_command
 
 demo-model: $(VENV)/installed
-	rm -rf out/phantoms
-	$(BIN)/python -m sample_data.generator out/phantoms --count 240 --seed 1 --any-contrast
-	$(BIN)/nasoseg train out/phantoms -o out/demo-model --recipe from-scratch --minutes 30 --skip-bad --overwrite
-	rm -rf models/demo && mv out/demo-model models/demo
+	OMP_NUM_THREADS=1 $(BIN)/python -m sample_data.train_demo out/demo-model
+	rm -rf models/demo && mv out/demo-model/model models/demo && rm -rf out/demo-model
 
 guide: $(VENV)/installed
 	$(BIN)/python -m sample_data.train_guide models/guide/guide.safetensors

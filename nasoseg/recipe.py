@@ -81,6 +81,7 @@ class Training(Section):
     phases: tuple[Literal["encoder", "decoder", "all"], ...] = Field(min_length=1)
     class_balance: Share
     patch_dice: Share = 0
+    enough_slices: int = Field(default=0, ge=0)
     augmentation: Augmentation
 
 

@@ -40,6 +40,9 @@ def model_flags(image: WorkingImage, outline: Outline, manifest: Manifest, refin
         yield Flag(code="unlike-training-data", message=message)
     if outline.kept and outline.kept.confidence < limits.low_confidence:
         yield Flag(code="low-confidence", message=f"The model's confidence is only {outline.kept.confidence:.2f}.")
+    if not outline.kept and (drawn := [other.name for other in outline.others if other.volume_ml]):
+        message = f"{', '.join(drawn)} is doubtful, as no {manifest.structures[0]} was found beside it."
+        yield Flag(code="no-primary", message=message)
     if outline.agreement is not None and outline.agreement < limits.low_agreement:
         message = f"The localiser and the refiner disagree (Dice {outline.agreement:.2f})."
         yield Flag(code="stages-disagree", message=message)

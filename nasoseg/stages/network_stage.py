@@ -44,6 +44,7 @@ class NetworkStage:
 
     def __init__(self, recipe: NetworkRecipe, device: str, answers: int = 1) -> None:
         self.recipe, self.device, self.answers = recipe, device, answers
+        self.is_pretrained = False
         self._stored: dict[str, Array] = {}
 
     @cached_property
@@ -83,7 +84,7 @@ class NetworkStage:
 
     def start_from(self, path: Path, answers: Sequence[int] = ()) -> None:
         """Take a trained stage's weights. `answers` says which of its answers each of ours begins as."""
-        self._stored = load_file(path)
+        self._stored, self.is_pretrained = load_file(path), True
         vars(self).pop("network", None)
         if answers:
             last = max(name for name in self._stored if name.startswith("decoder."))

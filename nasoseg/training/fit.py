@@ -146,7 +146,10 @@ def fit_stage(stage: Stage, training: Sequence[BoxedCase], validation: Sequence[
     )
     if run.seconds is not None:  # loading a large cohort takes minutes
         run = replace(run, seconds=max(run.seconds - (time.monotonic() - started), run.seconds / 2))
-    return fit_network(stage.to_train(), stage.recipe, subjects, held_out, run)
+    enough, strength = stage.recipe.training.enough_slices, 1.0
+    if stage.is_pretrained and enough:
+        strength = min(sum(int(subject.labels.flatten(1).amax(1).count_nonzero()) for subject in subjects) / enough, 1)
+    return fit_network(stage.to_train(), stage.recipe, subjects, held_out, run, strength)
 
 
 def boxed_case(localiser: Localiser | None, case: PreparedCase) -> BoxedCase:

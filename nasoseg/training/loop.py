@@ -1,5 +1,6 @@
 """The training loop that every network shares, with checkpoints from which it goes on after a kill."""
 
+import sys
 import time
 import zlib
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from nasoseg.training.sampling import UNCHANGED, Subject, draw_batch
 
 CHECKPOINT_SECONDS = 20.0
 _VALIDATION_BATCHES = 12
-_WARM_UP_SHARE = 0.03
+_WARM_UP_SHARE, _FEWEST_STEPS = 0.03, 50
 _PLATEAU_EPOCHS = 10
 _SURELY_NOT = -30.0
 
@@ -79,9 +80,17 @@ def load_checkpoint(path: Path, network: nn.Module, optimisers: Sequence[Optimiz
 
 
 def fit_network(
-    network: Network, recipe: NetworkRecipe, training: Sequence[Subject], validation: Sequence[Subject], run: Run
+    network: Network,
+    recipe: NetworkRecipe,
+    training: Sequence[Subject],
+    validation: Sequence[Subject],
+    run: Run,
+    strength: float = 1,
 ) -> list[Epoch]:
-    """Train `network` in place, going on from the checkpoint if there is one."""
+    """Train `network` in place, going on from the checkpoint if there is one.
+
+    A `strength` under 1 takes fewer and smaller steps, so that a few slices do not wipe out what the network knew.
+    """
     started = time.monotonic()
     settings, device = recipe.training, training[0].image.device
     precision = training_precision(device)
@@ -95,10 +104,13 @@ def fit_network(
         for number in range(_VALIDATION_BATCHES if validation else 0)
     ]
 
+    most_steps = max(round(strength * settings.steps), min(settings.steps, _FEWEST_STEPS))
+    if strength == 1 and run.seconds is not None:
+        most_steps = sys.maxsize
     started -= state.seconds
     saved, losses, phase = state.seconds, [], None
     while state.share_done < 1:
-        rate = _learning_rate(settings, state)
+        rate = _learning_rate(settings, state) * strength ** (1 / 3)
         if phase != (phase := settings.phases[state.phase]):
             network.encoder.requires_grad_(phase != "decoder")
             network.decoder.requires_grad_(phase != "encoder")
@@ -119,7 +131,7 @@ def fit_network(
         losses.append(loss.detach() / logits.shape[1])
 
         state.step, state.seconds = state.step + 1, time.monotonic() - started
-        share = state.step / settings.steps if run.seconds is None else state.seconds / run.seconds
+        share = max(state.step / most_steps, 0 if run.seconds is None else state.seconds / run.seconds)
         state.share_done = team.leaders(min(share, 1), device)
         if state.step % settings.steps_per_epoch == 0 or state.share_done == 1:
             dice = _dice(network, held_out, precision)

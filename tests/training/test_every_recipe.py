@@ -42,9 +42,8 @@ def shrunk(name):
         training |= {"batch": 6, "patch_px": [32], "learning_rate": RATES[training["optimiser"]]}
         training["augmentation"] |= MILD
         training["steps"] = LOCALISER_STEPS if stage is localiser else STEPS * len(training["phases"])
-        if "width" in stage:
-            stage["width"] = min(stage["width"], 12)
-        else:
+        stage["width"] = min(stage["width"], 12)
+        if "growth" in stage:
             stage |= {"growth": 8, "layers": [min(count, 2) for count in stage["layers"]]}
     return Recipe.model_validate(recipe)
 

@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,9 +8,12 @@ from nasoseg.errors import UserError, silent
 from nasoseg.networks.dcnet import DCNet
 from nasoseg.networks.fcn import FCN
 from nasoseg.recipe import load_recipe
-from nasoseg.stages.network_stage import Example
+from nasoseg.stages.network_stage import Example, NetworkRefiner
+from nasoseg.stages.refiner import BoxedCase
 from nasoseg.training import loop
+from nasoseg.training.fit import fit_stage
 from nasoseg.training.loop import State
+from nasoseg.training.optimisers import Muon
 from nasoseg.training.sampling import make_subject
 from tests.support.training import blob_case
 
@@ -36,6 +40,24 @@ def fit(network, recipe, checkpoint, *, progress=silent, seconds=None, seed=0):
 def test_a_network_learns_to_outline_a_case_it_has_not_seen(tmp_path):
     recipe = shortened("default", steps=80, steps_per_epoch=40)
     assert fit(network_for(recipe), recipe, tmp_path / "a")[-1].validation_dice > 0.85
+
+
+@pytest.mark.parametrize(
+    ("is_pretrained", "enough", "seconds", "steps", "rate"),
+    [(True, 40, None, 2, 0.5), (True, 40, 600, 2, 0.5), (True, 5, None, 16, 1), (False, 40, None, 16, 1)],
+)
+def test_few_slices_change_trained_weights_briefly_and_gently(
+    tmp_path, monkeypatch, is_pretrained, enough, seconds, steps, rate
+):
+    rates, case = [], blob_case()
+    case.label[:] = np.arange(8)[:, None, None] < 5
+    monkeypatch.setattr(loop, "_FEWEST_STEPS", 1)
+    monkeypatch.setattr(loop, "_learning_rate", lambda *_: 1e-3)
+    monkeypatch.setattr(Muon, "step", lambda self: rates.append(self.param_groups[0]["lr"]))
+    stage = NetworkRefiner(shortened("default", steps=16, enough_slices=enough), "cpu")
+    stage.is_pretrained = is_pretrained
+    fit_stage(stage, [BoxedCase(case, ())], [], loop.Run("net", 0, seconds, tmp_path / "a", silent))
+    assert rates == pytest.approx([1e-3 * rate] * steps)
 
 
 @pytest.mark.parametrize("name", ["default", "dcnet-paper"])

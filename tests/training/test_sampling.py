@@ -60,3 +60,10 @@ def test_a_patch_between_slices_is_mostly_the_nearer_one():
     truths = [draw_batch([subject], RECIPE, settings, np.random.default_rng(seed))[1] for seed in range(8)]
     shares = torch.cat([truth.amax((1, 2, 3)) for truth in truths])
     assert torch.minimum(shares, 1 - shares).mean() == pytest.approx(0.22, abs=0.06)
+
+
+@pytest.mark.parametrize("chance", [0, 1])
+def test_a_lone_slice_stands_in_for_its_neighbours(chance):
+    inputs, _ = batch(SPATIAL.model_copy(update={"lone_slice": chance}))
+    below, middle, above = inputs.chunk(3, 1)
+    assert (torch.equal(below, middle), torch.equal(above, middle)) == (bool(chance),) * 2

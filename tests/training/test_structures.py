@@ -9,6 +9,7 @@ import torch
 from nasoseg.case import SEQUENCES, TISSUE_LEVEL, WorkingImage
 from nasoseg.errors import silent
 from nasoseg.geometry.masks import connected_regions, dice
+from nasoseg.inference.flags import model_flags
 from nasoseg.inference.model import load_model
 from nasoseg.inference.outline import Stopwatch, outline
 from nasoseg.recipe import load_recipe
@@ -78,6 +79,15 @@ def test_a_model_of_nodes_alone_keeps_them_all():
     assert len(connected_regions(drawn.mask.voxels)[1]) == 2 and not drawn.mask.voxels[case.label > 0].any()
 
 
+@pytest.mark.parametrize(("primary", "nodes", "is_flagged"), [(1, 1, False), (0, 1, True), (0, 0, False)])
+def test_nodes_without_a_primary_are_called_doubtful(primary, nodes, is_flagged):
+    case = head(0)
+    case = replace(case, label=primary * case.label, others={"GTVn": nodes * case.others["GTVn"]})
+    drawn = outline(case.image, Knowing(case).chain(), "known", GRID, Stopwatch())
+    flags = model_flags(case.image, drawn, load_model("demo").manifest, "dcnet")
+    assert ("no-primary" in {flag.code for flag in flags}) == is_flagged
+
+
 def test_nodes_that_were_never_drawn_teach_nothing_and_empty_ones_do():
     logits, truth = torch.ones(2, 2, 8, 8, requires_grad=True), torch.zeros(2, 2, 8, 8)
     truth[0, 1], truth[0, 0, 0] = -1, 1
@@ -131,4 +141,4 @@ def test_the_default_recipe_begins_as_the_demonstration_model(name, is_pretraine
     pretrain(chain.recipe, chain.stages, chain.structures)
     for stage in ("localiser", "dcnet"):
         ours, theirs = (next(one.stages[stage].network.parameters()) for one in (chain, demo))
-        assert torch.equal(ours, theirs) == is_pretrained
+        assert torch.equal(ours, theirs) == chain.stages[stage].is_pretrained == is_pretrained
