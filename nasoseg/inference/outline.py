@@ -44,12 +44,16 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class Component:
-    """`confidence` is its mean probability, `centre_mm` its centroid in RAS+, `support` the localiser's mean."""
+    """`confidence` is its mean probability, `centre_mm` its centroid in RAS+, `support` the localiser's mean.
+
+    `core` is its part above the recipe's threshold, where a lower one was calibrated.
+    """
 
     volume_ml: float
     confidence: float
     centre_mm: tuple[float, ...]
     support: float = 1
+    core: "Component | None" = None
 
 
 def adaptive_median(probability: Array, largest_window_px: int) -> Array:
@@ -70,19 +74,20 @@ def adaptive_median(probability: Array, largest_window_px: int) -> Array:
 
 
 def ranked_components(
-    probability: Volume, recipe: Postprocessing, located: Volume | None = None
+    probability: Volume, recipe: Postprocessing, located: Volume | None = None, core_from: float = 0
 ) -> tuple[Array, list[Component]]:
     """The regions above the threshold, the one to keep first: an array of their ranks from 1, and a list."""
     labels, boxes = connected_regions(probability.voxels >= recipe.threshold)
     components = [
-        component_of(probability.cropped(box), labels[box] == number, located) for number, box in enumerate(boxes, 1)
+        component_of(probability.cropped(box), labels[box] == number, located, core_from)
+        for number, box in enumerate(boxes, 1)
     ]
     order = sorted(range(len(boxes)), key=lambda index: merit_of(components[index], recipe.keep), reverse=True)
     ranks = np.array([0, *np.argsort(order) + 1], np.int32)
     return ranks[labels], [components[index] for index in order]
 
 
-def component_of(probability: Volume, inside: Array, located: Volume | None = None) -> Component:
+def component_of(probability: Volume, inside: Array, located: Volume | None = None, core_from: float = 0) -> Component:
     """`located` is the localiser's probability, on a grid of its own."""
     values, indices, support = probability.voxels[inside], np.argwhere(inside), 1.0
     if located:
@@ -91,13 +96,18 @@ def component_of(probability: Volume, inside: Array, located: Volume | None = No
             located.voxels[*points.round().astype(int).clip(0, np.subtract(located.grid.shape, 1)).T].mean()
         )
     centre_mm = tuple(probability.grid.to_patient(indices.mean(0)).tolist())
-    return Component(values.size * probability.grid.voxel_ml, float(values.mean()), centre_mm, support)
+    core = None
+    if values.min() < core_from <= values.max():
+        core = component_of(probability, inside & (probability.voxels >= core_from), located)
+    return Component(values.size * probability.grid.voxel_ml, float(values.mean()), centre_mm, support, core)
 
 
 def merit_of(component: Component, keep: str) -> float:
     """A neck node is often larger than the primary, and only the localiser sees where in the head a region lies."""
     if keep == "largest":
         return component.volume_ml
+    # A low threshold adds a faint rim, which would count most against a small tumour.
+    component = component.core or component
     size = component.volume_ml / (component.volume_ml + _HALF_CREDIBLE_ML[keep])
     return component.confidence**2 * size * (component.support if keep == "best-placed" else 1)
 
@@ -279,7 +289,7 @@ def _on_source(
         return whole_box((1, 1, 1)), Volume(nothing, source.cropped(whole_box((1, 1, 1)))), nothing, []
     part = resample(probability, source.cropped(box))
     located = None if refined.located is None else Volume(refined.located[place], refined.grid)
-    ranks, components = ranked_components(part, cleaning, located)
+    ranks, components = ranked_components(part, cleaning, located, chain.recipe.postprocessing.threshold)
     if not is_single(chain.structures, place):
         least = chain.recipe.localiser.threshold if chain.recipe.localiser else 0
         is_kept = np.array(

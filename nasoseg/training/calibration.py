@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _GAIN_NEEDED = 0.01
 _WELL_DRAWN_DICE = 0.5
 _NORMAL_PER_MEDIAN_DEVIATION = 1.48
 # Only a cohort in which tumours are often absent allows a faint finding to be passed over.
-_LEAST_HEALTHY_SHARE, _SHARE_OF_USUAL_MERIT = 0.05, 0.5
+_LEAST_HEALTHY_SHARE, _SHARE_OF_USUAL_MERIT = 0.05, 0.45
 _DEVIATIONS, _LEAST_CONFIDENCE_DEVIATION, _LEAST_AGREEMENT_DEVIATION = 2, 0.03, 0.07
 
 
@@ -57,8 +57,9 @@ def calibrate(
 
     def worth(name: str, threshold: float) -> float:
         found = scores[threshold]
-        tumours = [one.dice for one in found if one.has_tumour]
-        score = fmean(tumours or [0]) if name == chain.structures[0] else _aggregated(found, name)
+        # The median, or one faint tumour among a few patients would drag the threshold to the end of its range.
+        gains = [one.dice - before.dice for one, before in zip(found, scores[usual], strict=True) if one.has_tumour]
+        score = median(gains or [0]) if name == chain.structures[0] else _aggregated(found, name)
         return score - _GAIN_NEEDED * ((threshold - usual) / 0.1) ** 2 / max(len(cases), 1)
 
     thresholds = {name: max(tried, key=partial(worth, name)) for name in chain.structures}

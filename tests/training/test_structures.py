@@ -13,7 +13,7 @@ from nasoseg.inference.flags import model_flags
 from nasoseg.inference.model import load_model
 from nasoseg.inference.outline import Stopwatch, outline
 from nasoseg.recipe import load_recipe
-from nasoseg.stages.chain import Chain, build_chain
+from nasoseg.stages.chain import Calibration, Chain, build_chain
 from nasoseg.stages.localiser import Localisation, Localiser
 from nasoseg.stages.refiner import PreparedCase
 from nasoseg.training.calibration import calibrate
@@ -111,9 +111,16 @@ def test_short_of_time_the_localiser_sees_some_cases_and_a_network_still_learns_
 
 def test_thresholds_and_limits_follow_the_held_out_patients():
     case = head(0)
-    sure, doubtful = (calibrate(Knowing(case, p).chain(), "known", [case], are_held_out=True)[0] for p in (0.9, 0.38))
-    assert sure.thresholds == {"GTVp": 0.45, "GTVn": 0.45} and doubtful.thresholds == {"GTVp": 0.35, "GTVn": 0.35}
-    assert (sure.low_confidence, doubtful.low_confidence) == pytest.approx((0.84, 0.32))
+    sure, doubtful = (calibrate(Knowing(case, p).chain(), "known", [case], are_held_out=True)[0] for p in (0.9, 0.28))
+    assert sure.thresholds == {"GTVp": 0.35, "GTVn": 0.35} and doubtful.thresholds == {"GTVp": 0.25, "GTVn": 0.25}
+    assert (sure.low_confidence, doubtful.low_confidence) == pytest.approx((0.84, 0.22))
+
+
+def test_one_faint_tumour_among_several_does_not_move_the_threshold():
+    cases = [head(0) for _ in range(4)]
+    knowing = Knowing(cases[0])
+    knowing.predict = lambda image, box, prior: knowing.maps.sum(0)[box] * (0.25 if image is cases[0].image else 1)
+    assert calibrate(knowing.chain(), "known", cases, are_held_out=True)[0].thresholds["GTVp"] == 0.35
 
 
 @pytest.mark.parametrize(("healthy_share", "is_kept"), [(0, True), (0.1, False)])
@@ -128,11 +135,19 @@ def test_a_faint_finding_is_dropped_only_where_tumours_are_often_absent(healthy_
             GRID,
             Stopwatch(),
         )
-        for p in (0.9, 0.6)
+        for p in (0.9, 0.55)
     )
     assert sure.kept and sure.others[0].volume_ml
     assert (bool(faint.kept), faint.mask.voxels.any(), bool(faint.others[0].volume_ml)) == (is_kept,) * 3
     assert len(faint.dropped) == (not is_kept) and faint.regions.voxels.max() == 1 + (not is_kept)
+
+
+def test_the_rim_that_a_low_threshold_adds_does_not_lose_a_sure_tumour():
+    knowing, distance = Knowing(case := head(0)), np.hypot(ROWS - 34, COLUMNS - 24)
+    knowing.maps[0] = np.select([distance < 4, distance < 8], [0.9, 0.25])
+    limits = Calibration(thresholds={"GTVp": 0.2}, least_merit=0.3)
+    drawn = outline(case.image, replace(knowing.chain(), calibration={"known": limits}), "known", GRID, Stopwatch())
+    assert dice(drawn.mask.voxels, distance < 8) > 0.95
 
 
 @pytest.mark.parametrize(("name", "is_pretrained"), [("default", True), ("from-scratch", False)])
