@@ -20,7 +20,7 @@ OUTPUTS = {"unet": 1, "unet-plus-plus": 4, "fcn": 1, "zhao": 4, "li": 1} | {
 def network_of(name, **changes):
     torch.manual_seed(0)
     (recipe,) = load_recipe(name).refiners.by_name().values()
-    small = {"growth": 4, "layers": (2, 2, 2, 2, 2)} if "dcnet" in name else {"width": 4}
+    small = {"growth": 4, "width": 16, "layers": (2, 2, 2, 2, 2)} if "dcnet" in name else {"width": 4}
     return build_network(recipe.model_copy(update={"context_slices": 0, **small, **changes}))
 
 
@@ -45,10 +45,8 @@ def test_onnx_runtime_computes_what_torch_does_at_any_size(name):
     network, rng = network_of(name), np.random.default_rng(0)
     for _ in range(30):  # so that the normalisations let the signal through
         network(torch.rand(2, 3, 32, 32) * 4 - 1)
-    runtimes = (
-        TorchRuntime(network),
-        OnnxRuntime(as_onnx(network, load_recipe("default").refiners.dcnet), network.stride),
-    )
+    graph = as_onnx(network, load_recipe("dcnet-paper").refiners.dcnet)
+    runtimes = (TorchRuntime(network), OnnxRuntime(graph, network.stride))
     for slices, rows, columns in [(1, 8, 8), (3, 37, 90)]:
         image, slabs = rng.random((slices, 3, rows, columns), np.float32), np.arange(slices)[:, None]
         expected, found = (predict_slices(runtime, image, [1, 1, 1], slabs, mirror=False) for runtime in runtimes)
