@@ -115,4 +115,4 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 def test_a_very_narrow_network_still_learns_to_draw(tmp_path, seed):
     recipe = shortened("default", steps=100, steps_per_epoch=100, learning_rate=0.02)
     torch.manual_seed(seed)
-    assert fit(FCN(3, width=2), recipe, tmp_path / "a", seed=seed)[-1].validation_dice > 0.5
+    assert fit(FCN(9, width=2), recipe, tmp_path / "a", seed=seed)[-1].validation_dice > 0.5
